@@ -1,0 +1,101 @@
+"""`tfkit train`"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tfkit.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfkit.training.loop import Recipe
+
+Task = Literal["segment", "read-text", "find-text"]
+SCRATCH = "scratch"
+_TEXT, _SEGMENT = "read-text and find-text", "segment"
+_BATCH_SIZES = {"segment": (4, 32), "read-text": (32, 1024), "find-text": (4, 32)}  # without CUDA, and with it
+
+
+def train(
+    task: Annotated[Task, typer.Argument(help="Which model to train.")],
+    data: Annotated[list[Path], typer.Argument(help="Folders of labelled data.", exists=True, file_okay=False)],
+    out: Annotated[Path, typer.Option(help="The .safetensors file to write.", dir_okay=False)],
+    minutes: Annotated[float, typer.Option(min=0.001, help="How long to train.")] = 5,
+    steps: Annotated[int | None, typer.Option(min=1, help="Train this many steps instead: repeats exactly.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on with a run that was stopped.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --out.")] = False,
+    dev: Annotated[
+        list[Path] | None, typer.Option(help="Held-out data to measure at each save.", exists=True, file_okay=False)
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cuda, cuda:N, mps or cpu.")] = "auto",
+    batch_size: Annotated[int | None, typer.Option(min=2, help="Samples per step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(min=0, help="The peak rate.")] = None,
+    workers: Annotated[int | None, typer.Option(min=0, help="Processes that make batches.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Decides the first weights and every batch.")] = 0,
+    save_every: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Time between saves.")] = 60,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", help=f"The model to start from, or '{SCRATCH}'. Default: ours.", rich_help_panel=_TEXT),
+    ] = None,
+    synthetic: Annotated[
+        Path | None,
+        typer.Option(help="Fonts, words and photos to draw text from.", exists=True, rich_help_panel=_TEXT),
+    ] = None,
+    decoder: Annotated[
+        Literal["linear", "naive", "pup", "mla"], typer.Option(help="SETR's decoder.", rich_help_panel=_SEGMENT)
+    ] = "naive",
+    tune: Annotated[
+        int, typer.Option(min=0, max=12, help="Also tune this many top encoder blocks.", rich_help_panel=_SEGMENT)
+    ] = 0,
+    size: Annotated[
+        int, typer.Option(min=56, max=1036, help="The side of the training crops.", rich_help_panel=_SEGMENT)
+    ] = 280,
+) -> None:
+    """Train a model on your own labelled data."""
+    if out.suffix != ".safetensors":
+        raise UsageError(f"{out}: --out must end in .safetensors")
+    if out.exists() and not (resume or overwrite):
+        raise UsageError(f"{out} exists: pass --resume to carry on with it, or --overwrite to replace it")
+    if task == "segment" and (start or synthetic):
+        raise UsageError("--from and --synthetic are for read-text and find-text")
+
+    from tfkit.runtime import catalog
+    from tfkit.runtime.device import cores, pick_device
+    from tfkit.training import loop
+
+    target = pick_device(device)
+    samples = batch_size or _BATCH_SIZES[task][target.type == "cuda"]
+
+    def make_recipe() -> "Recipe":
+        from tfkit.training.finder_recipe import FinderRecipe
+        from tfkit.training.reader_recipe import ReaderRecipe
+        from tfkit.training.segmenter_recipe import SegmenterRecipe
+
+        recipe: Recipe
+        if task == "segment":
+            recipe = SegmenterRecipe(data, decoder, tune, size, samples)
+        else:
+            first = None if start == SCRATCH else catalog.locate(start, task)
+            recipe = (ReaderRecipe if task == "read-text" else FinderRecipe)(data, synthetic, first, samples)
+        recipe.learning_rate = learning_rate or recipe.learning_rate
+        return recipe
+
+    if workers is None:
+        workers = min(cores() - 1, 12) if target.type == "cuda" else 0
+    run = loop.Run(out, target, minutes, steps, resume, seed, workers, save_every)
+
+    from tqdm import tqdm
+
+    with tqdm(total=1.0, disable=None, leave=False, bar_format="{l_bar}{bar}| {remaining} left{postfix}") as bar:
+        for status in loop.train(make_recipe, run):
+            line = f"step {status.step}, {status.samples} samples, loss {status.loss:.3f}"
+            bar.set_postfix_str(line, refresh=False)
+            bar.update(status.progress - bar.n)
+            if status.saved:
+                for folder in dev or []:
+                    from tfkit.training import evaluation
+
+                    line += f"; {folder.name}: {evaluation.describe(evaluation.evaluate(task, folder, out, device))}"
+                bar.write(f"{status.progress:4.0%} {line}", sys.stderr)
+    print(out)

@@ -1,0 +1,34 @@
+"""A path or some bytes, as a file that can be read and rewound."""
+
+import contextlib
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+from tfkit.errors import InputError, cause
+
+
+@contextlib.contextmanager
+def opened(source: str | os.PathLike[str] | bytes | IO[bytes], rewindable: bool = True) -> Iterator[IO[bytes]]:
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes]
+        try:
+            if isinstance(source, str | os.PathLike):
+                file = stack.enter_context(open(source, "rb"))
+            else:
+                file = io.BytesIO(source) if isinstance(source, bytes) else source
+            if rewindable and not file.seekable():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(pipe, file)
+                file.seek(0)
+            if file.seekable():
+                start = file.tell()
+                if not file.read(1):
+                    raise InputError("the file is empty")
+                file.seek(start)
+        except OSError as error:
+            raise InputError(cause(error)) from error
+        yield file

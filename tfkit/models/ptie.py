@@ -1,0 +1,222 @@
+"""PTIE: a pure transformer with integrated experts (Tan, Kong and Kim, arXiv 2211.04963).
+
+Expert (i, j) sees patches of shape i and writes in direction j. All four share every layer.
+Shapes: B crops, N patches, L characters, D width, H heads of d each.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tfkit.models.layers import Dense, FeedForward, merge_heads, split_heads
+
+PATCHES = ((4, 8), (8, 4))
+"""Height and width of patch shape i."""
+DIRECTIONS = (0, 1)
+"""Left to right, right to left."""
+
+
+@dataclass(frozen=True)
+class PtieConfig:
+    """The defaults are the paper's size."""
+
+    tokens: int = 100
+    width: int = 512
+    heads: int = 16
+    hidden: int = 2048
+    encoder_layers: int = 6
+    decoder_layers: int = 6
+    max_length: int = 28
+    image_height: int = 32
+    image_widths: tuple[int, ...] = (128,)
+    """Each has its own position tables, so that short words can have fewer patches."""
+
+
+class Positions(NamedTuple):
+    """The two factors of a position-to-position score, each (H, positions, d)."""
+
+    query: Tensor
+    key: Tensor
+
+
+class UntiedPositions(nn.Module):
+    """alpha = (P W_Q)(P' W_K)^T / sqrt(2 d), kept as its factors and shared by all layers."""
+
+    def __init__(self, config: PtieConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query = nn.Linear(config.width, config.width, bias=False)
+        self.key = nn.Linear(config.width, config.width, bias=False)
+
+    def forward(self, queries: Tensor, keys: Tensor) -> Positions:
+        return Positions(split_heads(self.query(queries), self.heads), split_heads(self.key(keys), self.heads))
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, positions: Positions, causal: bool = False) -> Tensor:
+    """softmax(q k^T / sqrt(2 d) + alpha) v"""
+    d = q.shape[-1]
+    scale = 1 / math.sqrt(2 * d)
+    if q.is_cuda or causal or q.requires_grad:
+        # The same sum as one product of 2 d terms: flash kernels take no bias, nor give its gradient.
+        q = torch.cat([q, positions.query.expand_as(q)], -1)
+        k = torch.cat([k, positions.key.expand_as(k)], -1)
+        y = F.scaled_dot_product_attention(q, k, F.pad(v, (0, d)), is_causal=causal, scale=scale)[..., :d]
+    else:
+        alpha = positions.query @ positions.key.mT * scale
+        y = F.scaled_dot_product_attention(q, k, v, alpha[None], scale=scale)
+    return merge_heads(y)
+
+
+class EncoderBlock(nn.Module):
+    def __init__(self, config: PtieConfig) -> None:
+        super().__init__()
+        self.heads, width = config.heads, config.width
+        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), Dense(width, 3 * width), Dense(width, width)
+        self.norm2, self.mlp = nn.LayerNorm(width), FeedForward(width, config.hidden, "gelu")
+
+    def forward(self, x: Tensor, positions: Positions) -> Tensor:
+        q, k, v = split_heads(self.qkv(self.norm1(x)), 3 * self.heads).chunk(3, 1)
+        x = x + self.proj(attend(q, k, v, positions))
+        return x + self.mlp(self.norm2(x))
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, config: PtieConfig) -> None:
+        super().__init__()
+        self.heads, width = config.heads, config.width
+        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.norm2, self.cross_q = nn.LayerNorm(width), nn.Linear(width, width)
+        self.cross_kv, self.cross_proj = Dense(width, 2 * width), nn.Linear(width, width)
+        self.norm3 = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(nn.Linear(width, config.hidden), nn.GELU(), nn.Linear(config.hidden, width))
+
+    def remember(self, memory: Tensor) -> Tensor:
+        return split_heads(self.cross_kv(memory), 2 * self.heads)  # keys and values, (B, 2 H, N, d)
+
+    def forward(
+        self, x: Tensor, memory: Tensor, own: Positions, cross: Positions, past: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Run whole words, or one character after the keys and values in `past`."""
+        q, kv = split_heads(self.qkv(self.norm1(x)), 3 * self.heads).split([self.heads, 2 * self.heads], 1)
+        if past is not None:
+            kv = torch.cat([past, kv], 2)
+        k, v = kv.chunk(2, 1)
+        x = x + self.proj(attend(q, k, v, own, causal=past is None))
+        k, v = memory.chunk(2, 1)
+        x = x + self.cross_proj(attend(split_heads(self.cross_q(self.norm2(x)), self.heads), k, v, cross))
+        return x + self.mlp(self.norm3(x)), kv
+
+
+class Ptie(nn.Module):
+    """Token 0 starts and ends a word."""
+
+    def __init__(self, config: PtieConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.patch_embed = nn.ModuleList(nn.Linear(h * w, width) for h, w in PATCHES)
+        self.patch_positions = nn.ParameterDict(
+            {
+                str(columns): torch.empty(len(PATCHES), config.image_height * columns // math.prod(PATCHES[0]), width)
+                for columns in config.image_widths
+            }
+        )
+        self.char_embed = nn.Parameter(torch.empty(len(DIRECTIONS), config.tokens, width))
+        self.char_positions = nn.Parameter(torch.empty(len(DIRECTIONS), config.max_length + 1, width))
+        self.alpha_enc, self.alpha_dec, self.alpha_cross = (UntiedPositions(config) for _ in range(3))
+        self.encoder = nn.ModuleList(EncoderBlock(config) for _ in range(config.encoder_layers))
+        self.decoder = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
+        self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.head = nn.Linear(width, config.tokens)
+        for table in (*self.patch_positions.values(), self.char_embed, self.char_positions):
+            if not table.is_meta:
+                nn.init.normal_(table, std=0.5)
+
+    def encode(self, images: Tensor, i: int) -> tuple[Tensor, Tensor]:
+        """Grey crops (B, height, width) to their memory (B, N, D) and its positions P_i (N, D)."""
+        h, w = PATCHES[i]
+        x = images.float()
+        x = (x - x.mean((1, 2), keepdim=True)) / (x.std((1, 2), keepdim=True) + 2)
+        x = x.unfold(1, h, h).unfold(2, w, w).flatten(3).flatten(1, 2)
+        x = self.patch_embed[i](x.to(self.char_embed.dtype)).to(self.char_embed.dtype)
+        table = self.patch_positions[str(images.shape[-1])][i]
+        positions = self.alpha_enc(table, table)
+        for block in self.encoder:
+            x = block(x, positions)
+        return self.encoder_norm(x), table
+
+    def _prepare(self, memory: Tensor, table: Tensor, j: int) -> tuple[list[Tensor], Positions, Positions]:
+        chars = self.char_positions[j]
+        memories = [block.remember(memory) for block in self.decoder]  # type: ignore[operator]
+        return memories, self.alpha_dec(chars, chars), self.alpha_cross(chars, table)
+
+    def decode(self, memory: Tensor, table: Tensor, j: int, tokens: Tensor) -> Tensor:
+        """Scores (B, L, tokens) for the character after each of `tokens`."""
+        memories, own, cross = self._prepare(memory, table, j)
+        length = tokens.shape[1]
+        own = Positions(own.query[:, :length], own.key[:, :length])
+        cross = Positions(cross.query[:, :length], cross.key)
+        x = F.embedding(tokens, self.char_embed[j])
+        for block, remembered in zip(self.decoder, memories, strict=True):
+            x, _ = block(x, remembered, own, cross)
+        return self.head(self.decoder_norm(x))
+
+    def greedy(self, memory: Tensor, table: Tensor, j: int, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """One expert's words (B, max_length + 1), in its own order and padded with 0, and their log scores."""
+        memories, own, cross = self._prepare(memory, table, j)
+        count, steps = len(memory), self.config.max_length + 1
+        words = torch.zeros(count, steps, dtype=torch.long, device=memory.device)
+        scores = torch.zeros(count, device=memory.device)
+        rows = torch.arange(count, device=memory.device)
+        token, ended = words[:, 0], torch.zeros_like(rows, dtype=torch.bool)
+        pasts = [remembered[:, :, :0] for remembered in memories]
+        for t in range(steps):
+            x = F.embedding(token[:, None], self.char_embed[j])
+            own_t = Positions(own.query[:, t : t + 1], own.key[:, : t + 1])
+            cross_t = Positions(cross.query[:, t : t + 1], cross.key)
+            for n, block in enumerate(self.decoder):
+                x, pasts[n] = block(x, memories[n], own_t, cross_t, pasts[n])
+            log_p = self.head(self.decoder_norm(x[:, 0])).float().log_softmax(-1)
+            best, token = (log_p if banned is None else log_p.masked_fill(banned, -math.inf)).max(-1)
+            words[rows, t] = token.masked_fill(ended, 0)
+            scores[rows] += best.masked_fill(ended, 0)
+            ended = ended | (token == 0)
+            going = (~ended).nonzero()[:, 0]
+            if not len(going):
+                break
+            if len(going) <= len(rows) // 2:  # copying the caches pays only once many rows have ended
+                rows, token, ended = rows[going], token[going], ended[going]
+                memories, pasts = [m[going] for m in memories], [p[going] for p in pasts]
+        return words, scores
+
+    def read(self, images: Tensor, sure: float = math.inf, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The word, left to right, of the expert whose product of probabilities is highest, and that product.
+
+        Further experts are asked only about crops whose best product so far is under `sure`.
+        """
+        words = torch.zeros(len(images), self.config.max_length + 1, dtype=torch.long, device=images.device)
+        best = torch.full((len(images),), -1.0, device=images.device)
+        for i in reversed(range(len(PATCHES))):  # tall patches first: they suit most words
+            rows = (best < sure).nonzero()[:, 0]
+            if not len(rows):
+                break
+            memory, table = self.encode(images[rows], i)
+            for j in DIRECTIONS:
+                unsure = best[rows] < sure
+                if not unsure.any():
+                    break
+                rows, memory = rows[unsure], memory[unsure]
+                found, scores = self.greedy(memory, table, j, banned)
+                better = ~(scores.exp() <= best[rows])  # true for NaN, which the caller must see
+                words[rows[better]] = (reverse(found) if j else found)[better]
+                best[rows[better]] = scores.exp()[better]
+        return words, best
+
+
+def reverse(words: Tensor) -> Tensor:
+    """Reverse each row's characters, leaving the zeros that pad it at the end."""
+    index = (words != 0).sum(1, keepdim=True) - 1 - torch.arange(words.shape[1], device=words.device)
+    return words.gather(1, index.clamp(min=0)).masked_fill(index < 0, 0)

@@ -1,0 +1,27 @@
+"""Loading the reader's and the finder's checkpoints."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tfkit.models.finder import Finder, FinderConfig
+from tfkit.models.ptie import Ptie, PtieConfig
+from tfkit.read_text.alphabet import Alphabet
+from tfkit.runtime import checkpoint
+
+
+def load_reader(path: Path) -> tuple[Ptie, Alphabet]:
+    stored = checkpoint.load(path, "read-text")
+    with checkpoint.reading(path):
+        config, alphabet = PtieConfig(**stored.config), Alphabet(str(stored.settings["alphabet"]))
+        if len(alphabet) != config.tokens:
+            raise ValueError(f"its alphabet has {len(alphabet)} tokens and its model {config.tokens}")
+        if config.heads < 1 or config.width % config.heads:
+            raise ValueError(f"a width of {config.width} cannot have {config.heads} heads")
+        config = replace(config, image_widths=tuple(config.image_widths))
+        return checkpoint.build(Ptie, config, stored.tensors), alphabet
+
+
+def load_finder(path: Path) -> Finder:
+    stored = checkpoint.load(path, "find-text")
+    with checkpoint.reading(path):
+        return checkpoint.build(Finder, FinderConfig(**stored.config), stored.tensors)

@@ -1,0 +1,1 @@
+"""Seeded pictures of text, with their labels: single words for the reader, pages for the finder."""
