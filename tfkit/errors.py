@@ -12,7 +12,13 @@ class UsageError(TfkitError):
 
 
 class InputError(TfkitError):
-    """One input cannot be done. The message is the cause; the caller knows the name."""
+    """One input cannot be done."""
+
+    path: str | None = None
+    """Set by whoever knows which file it was."""
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.args[0]}" if self.path else self.args[0]
 
 
 class ModelError(TfkitError):
@@ -21,5 +27,7 @@ class ModelError(TfkitError):
 
 def cause(error: BaseException) -> str:
     """One line on why something failed, without a library's repetition of the path."""
+    if isinstance(error, InputError):
+        return error.args[0]
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split())

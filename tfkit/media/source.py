@@ -5,14 +5,17 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from tfkit.errors import InputError, cause
 
 
 @contextlib.contextmanager
-def opened(source: str | os.PathLike[str] | bytes | IO[bytes], rewindable: bool = True) -> Iterator[IO[bytes]]:
+def opened(
+    source: str | os.PathLike[str] | bytes | IO[bytes], rewindable: Callable[[bytes], bool] = lambda head: True
+) -> Iterator[IO[bytes]]:
+    """A pipe is first copied to a temporary file, if `rewindable` says from its first bytes that it must be."""
     with contextlib.ExitStack() as stack:
         file: IO[bytes]
         try:
@@ -20,7 +23,7 @@ def opened(source: str | os.PathLike[str] | bytes | IO[bytes], rewindable: bool 
                 file = stack.enter_context(open(source, "rb"))
             else:
                 file = io.BytesIO(source) if isinstance(source, bytes) else source
-            if rewindable and not file.seekable():
+            if not file.seekable() and (not (head := _peek(file)) or rewindable(head)):
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
                 file.seek(0)
@@ -32,3 +35,7 @@ def opened(source: str | os.PathLike[str] | bytes | IO[bytes], rewindable: bool 
         except OSError as error:
             raise InputError(cause(error)) from error
         yield file
+
+
+def _peek(file: IO[bytes]) -> bytes:
+    return file.peek(12) if isinstance(file, io.BufferedReader) else b""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from tfkit.errors import ModelError, cause
@@ -60,15 +60,21 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"{path}: not a usable checkpoint: {cause(error)[:200]}") from error
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """Any safetensors file's tensors, mapped rather than read, and its metadata."""
+def read_metadata(path: Path) -> dict[str, str]:
+    """Any safetensors file's metadata, having checked that the file is whole."""
     with reading(path):
         with path.open("rb") as file:
             header_bytes, opening = int.from_bytes(file.read(8), "little"), file.read(1)
         if opening == b"{" and header_bytes > MAX_HEADER_BYTES:
             raise ModelError(f"{path}: its header is over the limit of {MAX_HEADER_BYTES >> 20} MiB")
-        with safe_open(path, "pt") as tensors:
-            return {name: tensors.get_tensor(name) for name in tensors.keys()}, tensors.metadata() or {}  # noqa: SIM118
+        with safe_open(path, "pt", backend="pread") as tensors:
+            return tensors.metadata() or {}
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    metadata = read_metadata(path)
+    with reading(path):
+        return load_file(path), metadata
 
 
 def load(path: Path, task: str | None = None) -> Checkpoint:

@@ -1,3 +1,50 @@
+"""Which numbers to compute in, and turning a model over to them."""
+
+from typing import TypeVar
+
 import torch
+from torch import nn
+
+from tfkit.errors import ModelError, UsageError
+from tfkit.models.layers import Dense
+from tfkit.runtime import int8
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
+"""For int8, what everything but the Dense layers stays in."""
+
+M = TypeVar("M", bound=nn.Module)
+
+
 def has_fast_bf16(device: torch.device) -> bool:
-    return device.type == "cuda"
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    # oneDNN also claims bf16 on AVX-512 processors that only emulate it.
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return device.type == "cpu" and native() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def pick_precision(name: str, device: torch.device) -> str:
+    if name != "auto" and name not in DTYPES:
+        raise UsageError(f"unknown precision {name!r}: choose auto, {', '.join(DTYPES)}")
+    has_int8 = device.type == "cpu" and name in ("auto", "int8") and int8.exact_range() is not None
+    if name == "int8" and not has_int8:
+        raise ModelError(f"int8 needs an x86 CPU on which it is exact, and this device is {device}; use auto")
+    if name != "auto":
+        return name
+    if has_int8 and int8.is_faster():
+        return "int8"
+    if has_fast_bf16(device):
+        return "bf16"
+    return "fp32" if device.type == "cpu" else "fp16"
+
+
+def dense_layers(model: nn.Module) -> dict[str, Dense]:
+    return {name: module for name, module in model.named_modules() if isinstance(module, Dense)}
+
+
+def convert(model: M, device: torch.device, precision: str) -> M:
+    """Move an fp32 model to its device and precision, in place."""
+    if precision == "int8" and (allowed := int8.exact_range()):
+        for name, layer in dense_layers(model).items():
+            model.set_submodule(name, int8.Int8Dense(*int8.quantize(layer.weight, allowed), layer.bias))
+    return model.to(device, DTYPES[precision])

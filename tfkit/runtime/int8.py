@@ -1,0 +1,92 @@
+"""Dense layers in int8 on x86: weights scaled per output, activations per row.
+
+Each row is quantised alone, so a result does not depend on its neighbours in a batch.
+"""
+
+import functools
+import platform
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Range = Literal["full", "paired"]
+"""Which weights a CPU multiplies exactly. Without VNNI it adds the products of two neighbouring
+inputs in 16 bits, which is exact only while their weights, where of one sign, sum to at most 128."""
+
+
+def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
+    """Integers, and the scale of each output."""
+    weight = weight.float()
+    peak = weight.abs().amax(1)
+    if allowed == "paired":
+        peak = torch.maximum(peak, (weight[:, 0:-1:2] + weight[:, 1::2]).abs().amax(1))
+    scale = peak.clamp(min=1e-12) / 127  # rounding adds at most 1 to a pair
+    return (weight / scale[:, None]).round_().to(torch.int8), scale
+
+
+class Int8Dense(nn.Module):
+    def __init__(self, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.packed = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
+        self.scale, self.bias = scale, None if bias is None else bias.detach().float()
+        self.zeros, self.offset = torch.zeros(len(scale), dtype=torch.long), torch.tensor(128.5)
+
+    def multiply(self, rows: Tensor) -> Tensor:
+        """Rows of bytes in which 128 stands for zero."""
+        return torch.ops.onednn.qlinear_pointwise(
+            rows, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
+        y = self.multiply(torch.addcmul(self.offset, rows, step.reciprocal()).to(torch.uint8))
+        y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
+        return y.view(*x.shape[:-1], -1)
+
+
+@functools.cache
+def exact_range() -> Range | None:
+    """The widest range whose worst case this machine gets right, if any."""
+    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+        return None
+    generator = torch.Generator().manual_seed(0)
+    signs = torch.randint(2, (64, 128), generator=generator).repeat_interleave(2, 1) * 2 - 1
+    shares = torch.randint(1, 128, (64, 128), generator=generator)
+    worst: dict[Range, Tensor] = {"full": signs * 127, "paired": signs * torch.stack([shares, 128 - shares], 2).flatten(1)}
+    for allowed, weight in worst.items():
+        try:
+            layer = Int8Dense(weight.to(torch.int8), torch.ones(64), None)
+            wanted = 127 * weight.sum(1).float()
+            # One row and many take different kernels.
+            if all((layer.multiply(torch.full((n, 256), 255, dtype=torch.uint8)) == wanted).all() for n in (1, 5, 96)):
+                return allowed
+        except (RuntimeError, AttributeError):  # the operators are private, and a build may lack them
+            return None
+    return None
+
+
+@functools.cache
+def is_faster() -> bool:
+    """A real int8 kernel wins by two to five times and an emulated one loses by more, so noise cannot tip this."""
+    x, weight = torch.ones(128, 512), torch.ones(512, 512)
+    layer, rows = Int8Dense(weight.to(torch.int8), torch.ones(512), None), x.to(torch.uint8)
+
+    def best(product: Callable[[], Tensor]) -> float:
+        times = []
+        for _ in range(6):
+            start = time.perf_counter()
+            product()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on a busy machine, threads that wait for each other time the scheduler
+    try:
+        return best(lambda: layer.multiply(rows)) < best(lambda: F.linear(x, weight))
+    finally:
+        torch.set_num_threads(threads)
