@@ -1,6 +1,4 @@
-import typer
-from tfkit.cli.train import train
-app = typer.Typer(pretty_exceptions_enable=False)
-app.command()(train)
-app.command("x")(lambda: None)
-app()
+from tfkit.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tfkit.cli.options import Device, tidy_process
 from tfkit.errors import UsageError
 
 if TYPE_CHECKING:
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 Task = Literal["segment", "read-text", "find-text"]
 SCRATCH = "scratch"
-_TEXT, _SEGMENT = "read-text and find-text", "segment"
 _BATCH_SIZES = {"segment": (4, 32), "read-text": (32, 1024), "find-text": (4, 32)}  # without CUDA, and with it
 
 
@@ -28,7 +28,7 @@ def train(
     dev: Annotated[
         list[Path] | None, typer.Option(help="Held-out data to measure at each save.", exists=True, file_okay=False)
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cuda, cuda:N, mps or cpu.")] = "auto",
+    device: Device = "auto",
     batch_size: Annotated[int | None, typer.Option(min=2, help="Samples per step.")] = None,
     learning_rate: Annotated[float | None, typer.Option(min=0, help="The peak rate.")] = None,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes that make batches.")] = None,
@@ -36,23 +36,28 @@ def train(
     save_every: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Time between saves.")] = 60,
     start: Annotated[
         str | None,
-        typer.Option("--from", help=f"The model to start from, or '{SCRATCH}'. Default: ours.", rich_help_panel=_TEXT),
+        typer.Option("--from", help=f"Text: the model to start from, or '{SCRATCH}'. Default: ours."),
     ] = None,
     synthetic: Annotated[
         Path | None,
-        typer.Option(help="Fonts, words and photos to draw text from.", exists=True, rich_help_panel=_TEXT),
+        typer.Option(help="Text: fonts, words and photos to draw text from.", exists=True),
     ] = None,
     decoder: Annotated[
-        Literal["linear", "naive", "pup", "mla"], typer.Option(help="SETR's decoder.", rich_help_panel=_SEGMENT)
+        Literal["linear", "naive", "pup", "mla"], typer.Option(help="segment: the decoder.")
     ] = "naive",
     tune: Annotated[
-        int, typer.Option(min=0, max=12, help="Also tune this many top encoder blocks.", rich_help_panel=_SEGMENT)
+        int, typer.Option(min=0, max=12, help="segment: also tune this many top encoder blocks.")
     ] = 0,
     size: Annotated[
-        int, typer.Option(min=56, max=1036, help="The side of the training crops.", rich_help_panel=_SEGMENT)
+        int, typer.Option(min=56, max=1036, help="segment: the side of the training crops.")
     ] = 280,
 ) -> None:
-    """Train a model on your own labelled data."""
+    """Train a model on your own labelled data.
+
+    \b
+      tfkit train segment my-photos/ --out mine.safetensors
+      tfkit train read-text my-crops/ --out mine.safetensors --minutes 10 --dev held-out/
+    """
     if out.suffix != ".safetensors":
         raise UsageError(f"{out}: --out must end in .safetensors")
     if out.exists() and not (resume or overwrite):
@@ -60,6 +65,7 @@ def train(
     if task == "segment" and (start or synthetic):
         raise UsageError("--from and --synthetic are for read-text and find-text")
 
+    tidy_process()
     from tfkit.runtime import catalog
     from tfkit.runtime.device import cores, pick_device
     from tfkit.training import loop

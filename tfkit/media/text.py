@@ -1,12 +1,26 @@
-"""Keeping recognised text and file names inert in terminals, tables and JSON."""
+"""Text files in, and text out that stays inert in terminals, tables and JSON."""
 
 import json
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
+
+from tfkit.errors import InputError, cause
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _NUMBER = re.compile(r"[+-]?[\d.,]*%?")
+
+
+def read_lines(path: Path) -> list[tuple[str, str]]:
+    """Each line that is not blank, after the place to name in a message about it."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise InputError(f"{path}: {cause(error)}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    return [(f"{path}, line {n}", line) for n, line in enumerate(lines, start=1) if line.strip()]
 
 
 def visible(text: str) -> str:

@@ -7,11 +7,12 @@ from tfkit.models.finder import Finder, FinderConfig
 from tfkit.models.ptie import Ptie, PtieConfig
 from tfkit.read_text.alphabet import Alphabet
 from tfkit.runtime import checkpoint
+from tfkit.runtime.header import reading
 
 
 def load_reader(path: Path) -> tuple[Ptie, Alphabet]:
     stored = checkpoint.load(path, "read-text")
-    with checkpoint.reading(path):
+    with reading(path):
         config, alphabet = PtieConfig(**stored.config), Alphabet(str(stored.settings["alphabet"]))
         if len(alphabet) != config.tokens:
             raise ValueError(f"its alphabet has {len(alphabet)} tokens and its model {config.tokens}")
@@ -23,5 +24,5 @@ def load_reader(path: Path) -> tuple[Ptie, Alphabet]:
 
 def load_finder(path: Path) -> Finder:
     stored = checkpoint.load(path, "find-text")
-    with checkpoint.reading(path):
+    with reading(path):
         return checkpoint.build(Finder, FinderConfig(**stored.config), stored.tensors)

@@ -33,6 +33,11 @@ class Entry:
     """A published file in another format, converted once into the cache."""
     sha256: str | None = None
     classes: str | None = None
+    """A file in `weights/` that names the published model's classes."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return (WEIGHTS / str(self.classes)).read_text(encoding="utf-8").splitlines()
 
     @property
     def hub_files(self) -> tuple[str, ...]:
@@ -84,7 +89,10 @@ def locate(model: str | os.PathLike[str] | None, task: str) -> Path:
         return hub_files(str(found.repository), found.revision, found.hub_files)[-1]
     if isinstance(found, str):
         return hub_files(found, None, SPEECH_FILES if task == "transcribe" else ("model.safetensors",))[-1]
-    return found / "model.safetensors" if found.is_dir() else found
+    if found.is_dir():
+        held = sorted(found.glob("*.safetensors"))
+        return held[0] if len(held) == 1 else found / "model.safetensors"
+    return found
 
 
 def fingerprint(model: str | os.PathLike[str] | None, task: str) -> str:
@@ -100,6 +108,12 @@ def fingerprint(model: str | os.PathLike[str] | None, task: str) -> str:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError as error:
         raise ModelError(f"{path}: {cause(error)}") from error
+
+
+def is_ready(entry: Entry) -> bool:
+    """Whether the model runs with no download."""
+    on_hub = entry.repository is None or all(cached(entry.repository, entry.revision, name) for name in entry.hub_files)
+    return on_hub and (not entry.url or locate(entry.name, entry.task).exists())
 
 
 def cached(repository: str, revision: str | None, name: str) -> Path | None:

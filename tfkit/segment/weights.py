@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tfkit.models.setr import Setr, SetrConfig
 from tfkit.runtime import catalog, checkpoint
+from tfkit.runtime.header import reading
 
 OTHER = "other"
 DINOV2_SMALL = SetrConfig(width=384, depth=12, heads=6, patch=14, grid=37, interpolation="bicubic", layer_scale=True)
@@ -62,7 +63,7 @@ def dinov2(repository: str, revision: str) -> dict[str, Tensor]:
     """The hub's DINOv2 under our names. Its final norm is the decoder's first."""
     (path,) = catalog.hub_files(repository, revision, ("model.safetensors",))
     tensors = renamed(checkpoint.read_tensors(path)[0], _DINOV2_NAMES)
-    with checkpoint.reading(path):
+    with reading(path):
         del tensors["embeddings.mask_token"]
         for name in [name for name in tensors if ".query." in name]:
             parts = [tensors.pop(name.replace("query", part)) for part in ("query", "key", "value")]
@@ -72,7 +73,7 @@ def dinov2(repository: str, revision: str) -> dict[str, Tensor]:
 
 def load(path: Path) -> tuple[Setr, Settings]:
     stored = checkpoint.load(path, "segment")
-    with checkpoint.reading(path):
+    with reading(path):
         settings, config, tensors = Settings(**stored.settings), SetrConfig(**stored.config), stored.tensors
         settings = replace(settings, classes=[str(name) for name in settings.classes])
         if len(settings.classes) + settings.subject != config.outputs or not 1 < len(settings.classes) < 256:

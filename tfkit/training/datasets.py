@@ -1,7 +1,7 @@
 """The layouts of labelled data that `tfkit train` and `tfkit eval` read."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,30 +9,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfkit.errors import InputError, cause
+from tfkit.errors import InputError
 from tfkit.media.image import decoding, flatten, open_image, read_image
 from tfkit.media.source import opened
+from tfkit.media.text import read_lines
 from tfkit.runtime.device import cores
 
 IGNORE = 255
 T = TypeVar("T")
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise InputError(f"{path}: {cause(error)}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-
-
-def _rows(path: Path) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after the place to name in a message."""
-    rows = [(f"{path}, line {n}", line) for n, line in enumerate(_lines(path), start=1) if line.strip()]
-    if not rows:
+def _rows(path: Path) -> list[tuple[str, str]]:
+    if not (rows := read_lines(path)):
         raise InputError(f"{path}: no labels in it")
-    return iter(rows)
+    return rows
 
 
 def _existing(folder: Path, name: str, place: str) -> Path:

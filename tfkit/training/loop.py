@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from tfkit.errors import ModelError, UsageError
 from tfkit.runtime import checkpoint
+from tfkit.runtime.header import reading
 from tfkit.runtime.atomic import replacing
 from tfkit.runtime.precision import has_fast_bf16
 from tfkit.training.muon import Muon
@@ -142,7 +143,7 @@ def _save_state(run: Run, recipe: Recipe, optimizers: _Optimizers, place: tuple[
 
 def _restore_state(run: Run, recipe: Recipe, optimizers: _Optimizers) -> tuple[int, float, int]:
     tensors, metadata = checkpoint.read_tensors(run.state)
-    with checkpoint.reading(run.state):
+    with reading(run.state):
         optimizers.restore({name: tensors.pop(name) for name in list(tensors) if name.startswith("optimizer.")})
         recipe.model.load_state_dict(tensors)
         step, seconds, samples = json.loads(metadata["place"])

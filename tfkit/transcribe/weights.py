@@ -18,6 +18,7 @@ from tfkit.errors import ModelError
 from tfkit.models.conformer import SUBSAMPLING, Conformer, ConformerConfig
 from tfkit.models.speech_decoders import Ctc, DecoderConfig, Tdt
 from tfkit.runtime import catalog, checkpoint, int8
+from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.atomic import replacing
 from tfkit.runtime.precision import DTYPES, dense_layers
 
@@ -163,11 +164,9 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
 
 def load(path: Path, device: torch.device, precision: str) -> tuple[SpeechModel, list[str]]:
     """The model, and the text of each of its tokens but the blank."""
-    metadata = checkpoint.read_metadata(path)
-    if "tfkit" in metadata:
-        checkpoint.load(path, "transcribe")
-        raise ModelError(f"{path}: transcribe runs Parakeet checkpoints as the hub publishes them")
-    with checkpoint.reading(path):
+    if "tfkit" in read_metadata(path):
+        raise ModelError(f"{path}: this checkpoint is for {read_header(path)['task']}, not transcribe")
+    with reading(path):
         config = json.loads(path.with_name("config.json").read_bytes())
         if precision == "int8" and (allowed := int8.exact_range()):
             model = _load_int8(path, config, allowed)
