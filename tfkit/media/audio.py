@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -45,8 +45,13 @@ class _Unnamed:
         return self._file.tell()
 
 
-def read_audio(source: AudioSource, track: int | None = None) -> Iterator[np.ndarray]:
-    """Blocks (channels, samples) of float32. `track` counts the file's sound tracks from 1."""
+def read_audio(
+    source: AudioSource, track: int | None = None, on_length: Callable[[float], None] | None = None
+) -> Iterator[np.ndarray]:
+    """Blocks (channels, samples) of float32. `track` counts the file's sound tracks from 1.
+
+    `on_length` is told the seconds that the header promises, if it does.
+    """
     import av
 
     if isinstance(source, np.ndarray | tuple):
@@ -60,6 +65,8 @@ def read_audio(source: AudioSource, track: int | None = None) -> Iterator[np.nda
         except av.FFmpegError as error:
             raise InputError("not audio or video in a known format, or its header is damaged or missing") from error
         with container:
+            if on_length and container.duration and file.seekable():
+                on_length(container.duration / 1e6)
             try:
                 yield from _decode(container, _pick_track(container, track))
             except (av.FFmpegError, ValueError) as error:

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import io
+import math
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import IO, Any
@@ -20,6 +22,14 @@ MAX_PIXELS = 300_000_000
 # Pillow reads many more, among them EPS, by running Ghostscript on the file.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM", "ICO", "HEIF")
 _DEEP = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+_huge = threading.RLock()
+
+
+def one_huge_at_a_time(size: tuple[int, int]) -> contextlib.AbstractContextManager[Any]:
+    """Threads take turns at images so large that a few at once would exhaust a laptop's memory."""
+    return _huge if math.prod(size) > 30_000_000 else contextlib.nullcontext()
 
 
 @functools.cache
@@ -57,7 +67,9 @@ def open_image(file: IO[bytes]) -> Image.Image:
 
 def from_memory(source: Image.Image | np.ndarray) -> Image.Image:
     if isinstance(source, Image.Image):
-        return source.copy() if getattr(source, "fp", None) or source.getexif() else source
+        with decoding():
+            upright = ImageOps.exif_transpose(source)  # a copy, so the caller's image is never changed
+        return upright
     if source.ndim == 3 and source.shape[2] == 1:
         source = source[..., 0]
     if source.dtype.kind == "f":
@@ -85,7 +97,7 @@ def read_image(source: ImageSource, at_least: int | None = None) -> tuple[Image.
 def displayed(image: Image.Image, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
     if image.width * image.height > MAX_PIXELS:
         raise InputError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels")
-    with decoding():
+    with decoding(), one_huge_at_a_time(image.size):
         size = image.size
         if at_least:
             image.draft(None, (at_least, at_least))
@@ -140,3 +152,21 @@ def flatten(image: Image.Image) -> Image.Image:
     backdrop = Image.new("RGB", image.size, "black" if brightness > 140 else "white")
     backdrop.paste(image, mask=image)
     return backdrop
+
+
+def to_png(image: Image.Image) -> bytes:
+    """With none of the source's metadata. Level 1 is several times faster than the default, and a fifth larger."""
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1, icc_profile=None)
+    return buffer.getvalue()
+
+
+@functools.lru_cache(64)
+def label_font(size: int) -> Any:
+    """For legends and overlays. Pillow's own font has no accents, so a common system font comes first."""
+    from PIL import ImageFont
+
+    for name in ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf"):
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)

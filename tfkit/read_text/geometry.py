@@ -96,3 +96,10 @@ def ink_gaps(crop: np.ndarray) -> list[tuple[int, int]]:
     inked = np.flatnonzero(ink[len(ink) // 6 : len(ink) - len(ink) // 8].any(0)).tolist()
     gaps = [(a + 1, b) for a, b in itertools.pairwise(inked) if b > a + 1]
     return sorted(gaps, key=lambda gap: gap[0] - gap[1])
+
+
+def turned(strip: np.ndarray, quarters: int) -> np.ndarray:
+    """The strip whose crop is this one's, turned anticlockwise. Odd turns are for straight strips."""
+    if quarters % 2 == 0:
+        return strip[::-1, ::-1] if quarters else strip
+    return from_polygon(np.roll(to_polygon(strip[:, [0, -1]]), -quarters, 0))

@@ -12,7 +12,6 @@ from tfkit.models.setr import Setr, SetrConfig
 from tfkit.runtime import catalog, checkpoint
 from tfkit.runtime.header import reading
 
-OTHER = "other"
 DINOV2_SMALL = SetrConfig(width=384, depth=12, heads=6, patch=14, grid=37, interpolation="bicubic", layer_scale=True)
 
 _DINOV2_NAMES = {

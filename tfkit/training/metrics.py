@@ -1,10 +1,13 @@
 """How results are scored."""
 
 import collections
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from tfkit.errors import TfkitError
 from tfkit.training.datasets import IGNORE
 
 SYNONYMS = {
@@ -74,3 +77,30 @@ def bag_of_words(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
         "precision": 100 * right / max(found, 1),
         "recall": 100 * right / max(wanted, 1),
     }
+
+
+@functools.cache
+def normalizers() -> tuple[Callable[[str], str], Callable[[str], str]]:
+    """Whisper's for English, and its basic one for other languages."""
+    try:
+        import jiwer  # noqa: F401
+        from whisper_normalizer.basic import BasicTextNormalizer
+        from whisper_normalizer.english import EnglishTextNormalizer
+    except ImportError as error:
+        raise TfkitError("scoring speech needs two more packages: pip install jiwer whisper-normalizer") from error
+    return EnglishTextNormalizer(), BasicTextNormalizer()
+
+
+def word_error_rate(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    """A set counts as English unless over 1% of its labels' words have a letter outside ASCII."""
+    english, basic = normalizers()
+    import jiwer
+
+    labelled = " ".join(truth for truth, _ in pairs).split()
+    normal = basic if sum(not bare(word).isascii() for word in labelled) > len(labelled) / 100 else english
+    errors = words = 0
+    for truth, heard in ((normal(a).split(), normal(b).split()) for a, b in pairs):
+        counts = jiwer.process_words(" ".join(truth), " ".join(heard)) if truth else None
+        errors += counts.substitutions + counts.deletions + counts.insertions if counts else len(heard)
+        words += len(truth)
+    return ({"wer": 100 * errors / words} if words else {}) | {"errors": errors, "words": words}

@@ -28,7 +28,6 @@ SMALL = PtieConfig(
     width=256, heads=8, hidden=1024, encoder_layers=6, decoder_layers=2, max_length=40, image_widths=(*WIDTH_SHARES,)
 )
 REAL_SHARE = 0.16
-SMOOTHING = 0.02
 
 
 class Crops(Sampler):
@@ -190,7 +189,7 @@ class ReaderRecipe(Recipe):
                 twin = twins[target]
                 right, other_case = log_p.gather(2, torch.stack([target, twin], -1)).unbind(-1)
                 right = torch.where(batch["caseless"][:, None] & (twin != target), right.logaddexp(other_case), right)
-                losses.append(-(torch.lerp(right, log_p.mean(-1), SMOOTHING) * counted).sum() / counted.sum())
+                losses.append(-(right * counted).sum() / counted.sum())
             if self.ctc and progress < 0.5:
                 columns = memory.unflatten(1, (self.ptie.config.image_height // h, -1)).mean(1)
                 log_p = self.ctc[i](columns).view(len(words), -1, len(self.alphabet)).float().log_softmax(-1)

@@ -19,13 +19,13 @@ from tfkit.models.layers import Dense
 from tfkit.models.setr import Decoder, Setr
 from tfkit.runtime.checkpoint import Checkpoint
 from tfkit.segment import weights
+from tfkit.segment.classes import OTHER, SUBJECT
 from tfkit.training import datasets
 from tfkit.training.loop import Batch, Recipe, Sampler
 from tfkit.training.synthetic.effects import log_uniform
 
 BACKGROUND = "background"
 """In a set's classes: anything that this set does not name."""
-SUBJECT = "subject"
 LABEL_STRIDE = 3.5
 """Pixels per scored label: a quarter of a patch."""
 RANK = 16
@@ -102,7 +102,7 @@ class Photos(Sampler):
 def vocabulary(sets: Sequence[Sequence[str]]) -> list[str]:
     """Every name in the sets' classes, in order. A class may be a choice of names: "table|desk"."""
     names = [name for classes in sets for label in classes for name in label.split("|")]
-    return [name for name in dict.fromkeys([weights.OTHER, *names]) if name not in (BACKGROUND, SUBJECT)]
+    return [name for name in dict.fromkeys([OTHER, *names]) if name not in (BACKGROUND, SUBJECT)]
 
 
 def meanings(classes: Sequence[str], names: Sequence[str]) -> np.ndarray:

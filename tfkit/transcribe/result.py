@@ -68,7 +68,8 @@ class Heard:
 
     words: list[Word]
     end: float
-    channel: int | None
+    channel: int | None = None
+    length: float | None = None
 
 
 def stitch(windows: Iterable[Heard]) -> Iterator[Word]:

@@ -64,13 +64,14 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
     def _split(self, source: AudioSource) -> Iterator[Window]:
         first, last = round(self._start * SAMPLE_RATE), round((self._end or 1e9) * SAMPLE_RATE)
         cutters: list[windows.Cutter] = []
-        position = 0
-        for block in read_audio(source, self._track):
+        position, lengths = 0, [self._end] if self._end else []
+        for block in read_audio(source, self._track, lengths.append):
             wanted = block[:, max(0, first - position) : last - position]
             position += block.shape[1]
             sides = list(wanted[:, None]) if self.split_channels else [wanted]
             if not cutters:
-                cutters = [windows.Cutter(self._start, n + 1 if self.split_channels else None) for n in range(len(sides))]
+                channels = range(1, len(sides) + 1) if self.split_channels else [None]
+                cutters = [windows.Cutter(self._start, channel, min(lengths, default=None)) for channel in channels]
             if wanted.size:
                 for cutter, side in zip(cutters, sides, strict=True):
                     yield from cutter.feed(side)
@@ -78,7 +79,7 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
                 break
         if position < first:
             raise InputError(f"it ends at {position / SAMPLE_RATE:.1f} s, before the start that was asked for")
-        yield from (cutter.finish() for cutter in cutters or [windows.Cutter(0, None)])
+        yield from (cutter.finish() for cutter in cutters or [windows.Cutter(0, None, None)])
 
     def _cost(self, unit: Window) -> float:
         return 0.5 + len(unit.samples) / SAMPLE_RATE
@@ -92,7 +93,7 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
         for (n, _), words in zip(gaps, self._words([gap for _, gap in gaps]), strict=True):
             if len(words) > 1 and _is_speech(words):
                 found[n] = sorted(found[n] + words, key=lambda word: word.start)
-        return [Heard(words, window.end, window.channel) for window, words in zip(units, found, strict=True)]
+        return [Heard(words, window.end, window.channel, window.length) for window, words in zip(units, found, strict=True)]
 
     def join(self, parts: list[Heard]) -> Transcript:
         return Transcript(tuple(segments(parts, self.split_channels)), round(max(part.end for part in parts), 3))

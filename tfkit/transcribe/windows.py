@@ -24,6 +24,8 @@ class Window:
     end: float
     """Where the next window takes over. Samples past it are only context."""
     channel: int | None = None
+    length: float | None = None
+    """Where the recording is expected to end."""
 
     def part(self, start: float, end: float) -> "Window":
         first, last = (max(0, round((time - self.start) * SAMPLE_RATE)) for time in (start, end))
@@ -65,8 +67,8 @@ def mix(channels: np.ndarray) -> np.ndarray:
 
 
 class Cutter:
-    def __init__(self, start: float, channel: int | None) -> None:
-        self._origin, self._channel = start, channel
+    def __init__(self, start: float, channel: int | None, length: float | None) -> None:
+        self._origin, self._channel, self._length = start, channel, length
         self._blocks: list[np.ndarray] = []
         self._first = self._held = 0
 
@@ -98,7 +100,7 @@ class Cutter:
         elif not 0.1 < peak < 4:  # the features' floor would swallow a very quiet recording
             samples = samples * np.float32(0.5 / peak)
         start, end = (self._origin + (self._first + at) / SAMPLE_RATE for at in (first, cut))
-        return Window(np.ascontiguousarray(samples), start, end, self._channel)
+        return Window(np.ascontiguousarray(samples), start, end, self._channel, self._length)
 
 
 def varies(samples: np.ndarray) -> bool:

@@ -1,0 +1,77 @@
+"""Reading crops of any shape with PTIE, in batches of one width."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tfkit.errors import UsageError
+from tfkit.models.ptie import Ptie
+from tfkit.read_text import geometry
+from tfkit.read_text.alphabet import END, Alphabet
+from tfkit.runtime.device import stack_on
+from tfkit.runtime.pipeline import finite
+
+SURE = 0.9
+"""A reading this likely is not put to the other experts."""
+LONGEST = 12
+"""A crop more than this many times as wide as high is read in pieces."""
+
+
+class Reading(NamedTuple):
+    text: str
+    confidence: float
+
+
+def _pieces(crop: np.ndarray, longest: float) -> list[tuple[np.ndarray, str]]:
+    """Each with what follows it: a space if the cut was between words, else nothing."""
+    h, w = crop.shape
+    if w <= longest * h:
+        return [(crop, "")]
+    gaps = geometry.ink_gaps(crop)
+    start, end = next(((a, b) for a, b in gaps if 0.3 * w < (a + b) / 2 < 0.7 * w), (w // 2, w // 2))
+    usual = np.median([b - a for a, b in gaps] or [0])
+    margin = min((end - start) // 2, h // 4)
+    *left, (last, _) = _pieces(crop[:, : start + margin], longest)
+    space = " " if end - start > max(0.2 * h, 2.2 * usual) else ""
+    return [*left, (last, space), *_pieces(crop[:, end - margin :], longest)]
+
+
+class Recognizer:
+    def __init__(self, network: Ptie, alphabet: Alphabet, device: torch.device, allow: str | None) -> None:
+        self.network, self.alphabet, self.device, self.banned = network, alphabet, device, None
+        if allow is not None:
+            if unknown := [character for character in allow if character not in alphabet] or not allow:
+                raise UsageError(f"the model cannot read {''.join(unknown)!r}" if allow else "no characters are allowed")  # type: ignore[arg-type]
+            self.banned = torch.ones(len(alphabet), dtype=torch.bool, device=device)
+            self.banned[[END, *alphabet.encode(allow + " " * (" " in alphabet))]] = False
+
+    def read(self, crops: Sequence[np.ndarray]) -> list[Reading]:
+        """Grey crops. A confidence is the product of the characters' probabilities."""
+        config = self.network.config
+        longest = min(LONGEST, 1.5 * config.image_widths[-1] / config.image_height)
+        pieces = [_pieces(crop if len(crop) >= 4 else geometry.fit(crop, 4, crop.shape[1]), longest) for crop in crops]
+        readings = iter(self._read_words([piece for parts in pieces for piece, _ in parts]))
+        joined = []
+        for parts in pieces:
+            read = [(next(readings), after) for _, after in parts]
+            text = "".join(reading.text + after for reading, after in read)
+            joined.append(Reading(" ".join(text.split()), math.prod(reading.confidence for reading, _ in read)))
+        return joined
+
+    def _read_words(self, crops: list[np.ndarray]) -> list[Reading]:
+        config, by_width = self.network.config, collections.defaultdict(list)
+        for n, crop in enumerate(crops):
+            by_width[geometry.fitting_width(crop.shape[1] / len(crop), config.image_height, config.image_widths)].append(n)
+        readings: dict[int, Reading] = {}
+        for width, members in by_width.items():
+            size = (16_384 if self.device.type == "cpu" else 262_144) // width
+            for chunk in (members[at : at + size] for at in range(0, len(members), size)):
+                images = stack_on(self.device, [geometry.fit(crops[n], config.image_height, width) for n in chunk])
+                words, scores = self.network.read(images, SURE, self.banned)
+                for n, word, score in zip(chunk, words.tolist(), finite(scores).tolist(), strict=True):
+                    readings[n] = Reading(self.alphabet.decode(word), score)
+        return [readings[n] for n in range(len(crops))]

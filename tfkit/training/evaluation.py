@@ -1,0 +1,70 @@
+"""Scoring a model on a labelled folder, through the same classes that the commands use."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tfkit
+from tfkit.errors import InputError
+from tfkit.segment.classes import SUBJECT
+from tfkit.training import datasets, metrics
+
+
+def evaluate(
+    task: str, folder: Path, model: str | os.PathLike[str] | None = None, device: str = "auto", precision: str = "auto"
+) -> dict[str, Any]:
+    """Scores in percent, with the number of files under "files"."""
+    if task == "segment":
+        labelled = datasets.masks(folder)
+        segmenter = tfkit.Segmenter(model, device, precision)
+        results = segmenter.map(labelled.images)
+        if SUBJECT in labelled.classes:
+            return score_masks(labelled, ["background", SUBJECT], (np.asarray(r.matte()) >> 7 for r in results))
+        return score_masks(labelled, segmenter.classes, (result.mask for result in results))
+    if task == "transcribe":
+        metrics.normalizers()  # if they are not installed, say so before the work rather than after
+        paths = [path for path, _ in datasets.texts(folder)]
+        return score_texts(task, folder, [r.text for r in tfkit.Transcriber(model, device, precision).map(paths)])
+    crop = task == "read-text" and not datasets.has_pages(folder)
+    reading, finder = (None, model) if task == "find-text" else (model, None)
+    reader = tfkit.TextReader(reading, device, precision, crop=crop, finder=finder)
+    paths = [path for path, _ in labelled_texts(folder)]
+    return score_texts(task, folder, [result.text for result in reader.map(paths)])
+
+
+def _page_texts(folder: Path) -> Iterator[tuple[Path, str]]:
+    return ((page.image, " ".join(filter(None, page.texts))) for page in datasets.pages(folder))
+
+
+def labelled_texts(folder: Path) -> list[tuple[Path, str]]:
+    return list(_page_texts(folder)) if datasets.has_pages(folder) else datasets.texts(folder)
+
+
+def score_texts(task: str, folder: Path, texts: Sequence[str]) -> dict[str, Any]:
+    """`texts` are in the order of the folder's labels."""
+    pairs = [(truth, text) for (_, truth), text in zip(labelled_texts(folder), texts, strict=True)]
+    if task == "transcribe":
+        scores = metrics.word_error_rate(pairs)
+    else:
+        scores = metrics.bag_of_words(pairs) if datasets.has_pages(folder) else metrics.word_accuracy(pairs)
+    return scores | {"files": len(pairs)}
+
+
+def score_masks(labelled: datasets.MaskSet, names: Sequence[str], masks: Iterable[np.ndarray]) -> dict[str, Any]:
+    overlaps = metrics.Overlaps(labelled.classes, names)
+    for n, mask in enumerate(masks):
+        if (truth := labelled.mask(n)).shape != mask.shape:
+            raise InputError(f"{labelled.masks[n]}: it is not the size of its photo as displayed")
+        overlaps.add(truth, mask)
+    if not set(by_class := overlaps.by_class()) - set(metrics.CATCH_ALLS):
+        raise InputError(f"the model names none of the classes in {labelled.masks[0].parent}")
+    scores = {"subject_iou": by_class[SUBJECT]} if SUBJECT in by_class else {"miou": float(np.mean([*by_class.values()]))}
+    return scores | {"classes": len(by_class), "files": len(labelled.images), "by_class": by_class}
+
+
+def describe(scores: dict[str, Any]) -> str:
+    shown = {name: value for name, value in scores.items() if not isinstance(value, dict)}
+    return ", ".join(f"{name} {value:.2f}" if isinstance(value, float) else f"{name} {value}" for name, value in shown.items())
