@@ -32,7 +32,7 @@ def _leave(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _with_exit_status(command: Callable[..., int | None]) -> Callable[..., None]:
+def with_exit_status(command: Callable[..., int | None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**options: Any) -> None:
         try:
@@ -75,17 +75,17 @@ def _about(
     """
 
 
-app.command("segment")(_with_exit_status(segment.segment))
-app.command("read-text")(_with_exit_status(read_text.read_text))
-app.command("transcribe")(_with_exit_status(transcribe.transcribe))
-app.command("eval")(_with_exit_status(evaluate.evaluate))
-app.command("train")(_with_exit_status(train.train))
+app.command("segment")(with_exit_status(segment.segment))
+app.command("read-text")(with_exit_status(read_text.read_text))
+app.command("transcribe")(with_exit_status(transcribe.transcribe))
+app.command("eval")(with_exit_status(evaluate.evaluate))
+app.command("train")(with_exit_status(train.train))
 
 _models = typer.Typer(help="List, inspect, download and convert models.", **PLAIN)
-_models.command("list")(_with_exit_status(models.list_models))
-_models.command("info")(_with_exit_status(models.info))
-_models.command("pull")(_with_exit_status(models.pull))
-_models.command("convert")(_with_exit_status(models.convert))
+_models.command("list")(with_exit_status(models.list_models))
+_models.command("info")(with_exit_status(models.info))
+_models.command("pull")(with_exit_status(models.pull))
+_models.command("convert")(with_exit_status(models.convert))
 app.add_typer(_models, name="models")
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Task = Literal["segment", "read-text", "find-text"]
 SCRATCH = "scratch"
-_BATCH_SIZES = {"segment": (4, 32), "read-text": (32, 1024), "find-text": (4, 32)}  # without CUDA, and with it
+_BATCH_SIZES = {"segment": (16, 32), "read-text": (32, 1024), "find-text": (4, 32)}  # without CUDA, and with it
 
 
 def train(
@@ -80,7 +80,7 @@ def train(
 
         recipe: Recipe
         if task == "segment":
-            recipe = SegmenterRecipe(data, decoder, tune, size, samples)
+            recipe = SegmenterRecipe(data, decoder, tune, size, samples, target)
         else:
             first = None if start == SCRATCH else catalog.locate(start, task)
             recipe = (ReaderRecipe if task == "read-text" else FinderRecipe)(data, synthetic, first, samples)

@@ -26,6 +26,10 @@ from tfkit.transcribe.windows import Window
 FRAME_SECONDS = SUBSAMPLING * features.HOP / SAMPLE_RATE
 SUSPECT_GAP = 2.5
 """Seconds without a word after which the sound is checked for speech that the model passed over."""
+IMAGINED = 0.4
+"""A window's only few words are taken for noise if their confidence is under this."""
+RECOVERED = 0.7
+"""Words found on a second try must be this sure, since the first try heard none."""
 _GPU_GROUP = 16
 
 
@@ -88,10 +92,10 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
         return 40 if self.device.type == "cpu" else min(3000, 60 * free_gigabytes(self.device))
 
     def _run(self, units: list[Window]) -> list[Heard]:
-        found = [words if _is_speech(words) else [] for words in self._words(units)]
+        found = [words if len(words) > 3 or _confidence(words) > IMAGINED else [] for words in self._words(units)]
         gaps = [(n, gap) for n, window in enumerate(units) for gap in _passed_over(window, found[n])]
         for (n, _), words in zip(gaps, self._words([gap for _, gap in gaps]), strict=True):
-            if len(words) > 1 and _is_speech(words):
+            if len(words) > 1 and _confidence(words) > RECOVERED:
                 found[n] = sorted(found[n] + words, key=lambda word: word.start)
         return [Heard(words, window.end, window.channel, window.length) for window, words in zip(units, found, strict=True)]
 
@@ -142,8 +146,8 @@ def _spell(tokens: list[Token], pieces: list[str], window: Window) -> list[Word]
     return words
 
 
-def _is_speech(words: list[Word]) -> bool:
-    return bool(words)
+def _confidence(words: list[Word]) -> float:
+    return statistics.fmean(word.confidence for word in words) if words else 0
 
 
 def _passed_over(window: Window, words: list[Word]) -> list[Window]:
