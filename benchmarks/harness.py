@@ -36,7 +36,11 @@ def timed(*command):
         errors.seek(0)
         if status:
             sys.exit(f"{' '.join(map(str, command[:6]))} failed:\n{errors.read().decode()[-2000:]}")
-        return Timing(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10), output.read().decode("utf-8", "replace"))
+        return Timing(
+            seconds,
+            usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10),
+            output.read().decode("utf-8", "replace"),
+        )
 
 
 def tfkit(*arguments):
@@ -56,4 +60,6 @@ def header(*columns):
 
 
 def row(*cells):
-    print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )

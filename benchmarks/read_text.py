@@ -30,7 +30,15 @@ def main(folders):
             runs["Tesseract"] = peer("tesseract", *files)
         for name, run in runs.items():
             score = evaluation.score_texts("read-text", folder, run.texts)["f1" if pages else "accuracy"]
-            row(folder.name, len(files), name, score, run.seconds, run.seconds / runs["tfkit"].seconds, round(run.megabytes))
+            row(
+                folder.name,
+                len(files),
+                name,
+                score,
+                run.seconds,
+                run.seconds / runs["tfkit"].seconds,
+                round(run.megabytes),
+            )
 
 
 if __name__ == "__main__":

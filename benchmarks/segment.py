@@ -62,14 +62,23 @@ def main(folders):
             ("SegFormer-B0, ONNX Runtime", len(photos), peer("segformer_onnx", onnx, WORK / "peer", *photos)),
         ]
         if folder == folders[0]:
-            others.append(("SETR ViT-L, fp32", 4, ours(*photos[:4], "--model", paper_checkpoint(), "--precision", "fp32")))
+            others.append(
+                ("SETR ViT-L, fp32", 4, ours(*photos[:4], "--model", paper_checkpoint(), "--precision", "fp32"))
+            )
         for name, count, other in others:
             seconds = other.seconds / count
             row(f"{count} of {folder.name}", name, "", f"{seconds:.3f}", seconds / each, round(other.megabytes))
     photos = datasets.masks(folders[0]).images[:40]
     small, large = (ours(enlarged(photos, size)) for size in ((640, 480), (4000, 3000)))
     for name, run in (("640 x 480", small), ("4000 x 3000", large)):
-        row(f"40 JPEGs, {name}", "tfkit", "", f"{run.seconds / 40:.3f}", run.seconds / small.seconds, round(run.megabytes))
+        row(
+            f"40 JPEGs, {name}",
+            "tfkit",
+            "",
+            f"{run.seconds / 40:.3f}",
+            run.seconds / small.seconds,
+            round(run.megabytes),
+        )
 
 
 if __name__ == "__main__":

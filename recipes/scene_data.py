@@ -70,7 +70,9 @@ def main(data, out):
     write(data / "coco-train", out / "coco", coco, name_regions)
     write(data / "voc-train", out / "voc", classes("voc"))
     write(data / "ecssd-train", out / "ecssd", classes("ecssd"))
-    write(data / "stanford-train", out / "stanford", [*classes("stanford")[:-1], "|".join(["other", "fence", *objects])])
+    write(
+        data / "stanford-train", out / "stanford", [*classes("stanford")[:-1], "|".join(["other", "fence", *objects])]
+    )
     props = "|".join(["other", *(name for name in objects if name not in classes("nyu"))])
     nyu = [NYU.get(name, name if name in objects + ROOMS else props) for name in classes("nyu")]
     write(data / "nyu-train", out / "nyu", nyu)

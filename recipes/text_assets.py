@@ -27,7 +27,8 @@ from tfkit.read_text.alphabet import LATIN, TYPOGRAPHIC, UNREADABLE
 PLAIN = re.compile(
     r"(DejaVu|Liberation|Carlito|Caladea|Roboto|Open Sans|Noto (Sans|Serif|Sans Mono)$|Nimbus|Free(Sans|Serif|Mono)"
     r"|Tahoma|Courier Prime|Lato$|Inter$|Source Sans|P052|C059|URW (Gothic|Bookman)|Aerial|Tymes|Veranda|OCR"
-    r"|Latin Modern (Roman|Mono)$|PT (Sans|Serif|Mono)|Inconsolata$|Gelasio$|Cantarell|GNUTypewriter|Terminus|PxPlus IBM VGA8)"
+    r"|Latin Modern (Roman|Mono)$|PT (Sans|Serif|Mono)"
+    r"|Inconsolata$|Gelasio$|Cantarell|GNUTypewriter|Terminus|PxPlus IBM VGA8)"
 )
 FOREIGN = re.compile(
     r"(DejaVu (Sans|Serif)|Liberation (Sans|Serif)|WenQuanYi Micro Hei|Yusei Magic"

@@ -23,7 +23,9 @@ def run(*arguments, **options):
 
 
 def start(*arguments, **environment):
-    return subprocess.Popen([*SHOUT, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | environment)
+    return subprocess.Popen(
+        [*SHOUT, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | environment
+    )
 
 
 def write(files):
@@ -132,7 +134,9 @@ def test_odd_names_are_exact_in_json_and_with_nul():
     write(dict.fromkeys(names, "t"))
     listing = b"\0".join(map(os.fsencode, names))
     assert [r["input"] for r in records(run("--files-from", "-", "-0", "--json", stdin=listing))] == names
-    assert run("--files-from", "-", "-0", "-o", "o", stdin=listing).out.split("\0")[:-1] == [f"o/{n[:-3]}.txt" for n in names]
+    assert run("--files-from", "-", "-0", "-o", "o", stdin=listing).out.split("\0")[:-1] == [
+        f"o/{n[:-3]}.txt" for n in names
+    ]
     assert run("line\nbreak.in", "\x1b[31m.in").out == "line\\nbreak.in\tT\n\\x1b[31m.in\tT\n"
 
 

@@ -91,7 +91,11 @@ def test_a_sure_first_expert_is_not_second_guessed(model, images):
 
 
 def test_reverse_leaves_the_padding_at_the_end():
-    assert reverse(torch.tensor([[1, 2, 3, 0], [4, 0, 0, 0], [0, 0, 0, 0]])).tolist() == [[3, 2, 1, 0], [4, 0, 0, 0], [0] * 4]
+    assert reverse(torch.tensor([[1, 2, 3, 0], [4, 0, 0, 0], [0, 0, 0, 0]])).tolist() == [
+        [3, 2, 1, 0],
+        [4, 0, 0, 0],
+        [0] * 4,
+    ]
 
 
 def test_the_papers_size():

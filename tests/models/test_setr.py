@@ -27,7 +27,12 @@ def test_the_encoder_matches_transformers_on_dinov2_small(shape):
 def test_each_decoder_enlarges_as_the_paper_does(decoder, enlargement):
     model = Setr(SetrConfig(outputs=5, width=32, depth=4, heads=2, grid=4, decoder=decoder, channels=8)).eval()
     scores = model(torch.zeros(2, 3, 48, 80))
-    assert (*scores.shape[:2], *(side * model.decoder.factor for side in scores.shape[2:])) == (2, 5, 3 * enlargement, 5 * enlargement)
+    assert (*scores.shape[:2], *(side * model.decoder.factor for side in scores.shape[2:])) == (
+        2,
+        5,
+        3 * enlargement,
+        5 * enlargement,
+    )
 
 
 def test_the_papers_encoder_is_vit_large():

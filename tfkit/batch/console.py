@@ -29,7 +29,9 @@ class Console:
         """Show the files that have ended, and how far along the next one is."""
         if self._bar is not None:
             ended = self.done + self.current + self.failed
-            self._bar.set_description_str(f"{ended}/{self._bar.total} files" + (detail and f", {detail}"), refresh=False)
+            self._bar.set_description_str(
+                f"{ended}/{self._bar.total} files" + (detail and f", {detail}"), refresh=False
+            )
             self._bar.update(max(0, min(self._bar.total, ended + share) - self._bar.n))
 
     def write(self, data: bytes) -> None:
@@ -71,5 +73,7 @@ class Console:
     def summarise(self, done: str = "done") -> None:
         if not self.quiet:
             counts = [f"{self.done} {done}"]
-            counts += [f"{self.current} up to date"] * bool(self.current) + [f"{self.failed} failed"] * bool(self.failed)
+            counts += [f"{self.current} up to date"] * bool(self.current) + [f"{self.failed} failed"] * bool(
+                self.failed
+            )
             self.say(f"{', '.join(counts)} in {time.monotonic() - self._started:.1f} s")

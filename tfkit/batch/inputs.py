@@ -51,7 +51,9 @@ def find(arguments: Sequence[str], listed: Sequence[str], suffixes: Sequence[str
             folder, name = os.path.split(path)
             if folder not in real_folders:
                 real_folders[folder] = os.path.realpath(folder)
-            inputs = iter([Input(os.path.join(".", path) if path == STDIN else path, os.path.join(real_folders[folder], name))])
+            inputs = iter(
+                [Input(os.path.join(".", path) if path == STDIN else path, os.path.join(real_folders[folder], name))]
+            )
         for item in inputs:
             found.setdefault(item.absolute, item)
     return list(found.values())

@@ -21,7 +21,11 @@ def _candidates(item: Input, suffix: str, is_twin: bool) -> Iterator[tuple[str, 
 
     Each comes with whether it is a last resort, which goes to the first who asks rather than to none of them.
     """
-    parts = ["stdin"] if item.path == STDIN else [part for part in os.path.splitdrive(item.absolute)[1].split(os.sep) if part]
+    parts = (
+        ["stdin"]
+        if item.path == STDIN
+        else [part for part in os.path.splitdrive(item.absolute)[1].split(os.sep) if part]
+    )
     parts = parts or ["root"]
     # Folders cannot tell apart two paths that differ only in case.
     for depth in range(item.depth, item.depth + 1 if is_twin else max(item.depth, len(parts)) + 1):

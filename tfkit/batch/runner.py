@@ -86,7 +86,9 @@ class _Run:
             self.ledger = Ledger(request.out)
             found = plan.without_outputs(found, self.ledger)
         if not found:
-            places = ", ".join([*request.inputs, *[f"the list {request.files_from}"] * (request.files_from is not None)])
+            places = ", ".join(
+                [*request.inputs, *[f"the list {request.files_from}"] * (request.files_from is not None)]
+            )
             raise UsageError(f"found no {task.kinds} in {places} (looked for {' '.join(task.suffixes)})")
         if not self.ledger:
             self._check_stdout(len(found))
@@ -125,7 +127,9 @@ class _Run:
         if job.stamp or self.task.streams_pipes:
             return sys.stdin.buffer if path == inputs.STDIN else path
         if path not in self.saved_pipes:
-            self.saved_pipes[path] = saved = os.path.join(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "pipe")
+            self.saved_pipes[path] = saved = os.path.join(
+                self.cleanup.enter_context(tempfile.TemporaryDirectory()), "pipe"
+            )
             try:
                 with open(0 if path == inputs.STDIN else path, "rb") as pipe, open(saved, "wb") as file:
                     shutil.copyfileobj(pipe, file)
@@ -183,7 +187,10 @@ class _Run:
             raise InputError(f"cannot write {self.ledger.out / output}: {cause(error)}") from error
 
     def _paths(self, job: Job, suffixes: Sequence[str] | None = None) -> list[str]:
-        return [os.path.join(self.request.out or "", job.outputs[s]) for s in (job.outputs if suffixes is None else suffixes)]
+        return [
+            os.path.join(self.request.out or "", job.outputs[s])
+            for s in (job.outputs if suffixes is None else suffixes)
+        ]
 
     def _report(self, job: Job, outcome: Outcome | None) -> None:
         console, path = self.console, job.input.path
@@ -221,7 +228,9 @@ class _Run:
             self.console.done += job.runs
             self.console.current += not job.runs
             if self.request.json:
-                self.console.line(to_json({"input": job.input.path, "outputs": self._paths(job), "current": not job.runs}))
+                self.console.line(
+                    to_json({"input": job.input.path, "outputs": self._paths(job), "current": not job.runs})
+                )
                 continue
             for path in self._paths(job, job.needed) if self.ledger else [job.input.path]:
                 self.console.path(path)

@@ -64,7 +64,9 @@ app = typer.Typer(name="tfkit", **PLAIN)
 
 @app.callback()
 def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Segment photos, read text and transcribe speech, a folder at a time.
 

@@ -10,7 +10,9 @@ from tfkit.media.text import to_json
 
 
 def evaluate(
-    task: Annotated[Literal["segment", "read-text", "find-text", "transcribe"], typer.Argument(help="What to measure.")],
+    task: Annotated[
+        Literal["segment", "read-text", "find-text", "transcribe"], typer.Argument(help="What to measure.")
+    ],
     data: Annotated[list[Path], typer.Argument(help="Folders of labelled data.", exists=True, file_okay=False)],
     model: Model = None,
     device: Device = "auto",
@@ -27,4 +29,6 @@ def evaluate(
 
     for folder in data:
         scores = evaluation.evaluate(task, folder, model, device, precision)
-        print(to_json({"data": str(folder), **scores}) if json else f"{folder}\t{evaluation.describe(scores)}", flush=True)
+        print(
+            to_json({"data": str(folder), **scores}) if json else f"{folder}\t{evaluation.describe(scores)}", flush=True
+        )

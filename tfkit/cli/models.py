@@ -46,7 +46,9 @@ def list_models(json: Json = False) -> None:
     Console().print(table)
 
 
-def info(name: Annotated[str, typer.Argument(help="A catalog name or a .safetensors file.")], json: Json = False) -> None:
+def info(
+    name: Annotated[str, typer.Argument(help="A catalog name or a .safetensors file.")], json: Json = False
+) -> None:
     """Show a model's source, terms, size, and its classes or alphabet."""
     from tfkit.runtime.header import read_header
 
@@ -89,7 +91,8 @@ def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Cat
 
 def convert(
     file: Annotated[
-        Path, typer.Argument(help="An mmsegmentation SETR checkpoint or a DINOv2 linear head.", exists=True, dir_okay=False)
+        Path,
+        typer.Argument(help="An mmsegmentation SETR checkpoint or a DINOv2 linear head.", exists=True, dir_okay=False),
     ],
     out: Annotated[Path, typer.Option(help="The .safetensors file to write.", dir_okay=False)],
     classes: Annotated[
@@ -106,5 +109,6 @@ def convert(
     from tfkit.runtime import checkpoint
     from tfkit.segment.convert import convert
 
-    checkpoint.save(convert(file, classes and [line.strip() for _, line in read_lines(classes)]), out, half=False)
+    names = [line.strip() for _, line in read_lines(classes)] if classes else None
+    checkpoint.save(convert(file, names), out, half=False)
     print(out)

@@ -31,7 +31,10 @@ class ReadText(Task):
     options: dict[str, Any]
 
     def settings(self) -> object:
-        models = catalog.fingerprint(self.common.model, "read-text"), catalog.fingerprint(self.options["finder"], "find-text")
+        models = (
+            catalog.fingerprint(self.common.model, "read-text"),
+            catalog.fingerprint(self.options["finder"], "find-text"),
+        )
         return [models, self.common.precision, self.options | {"finder": None}]
 
     def load(self) -> Engine:
@@ -82,7 +85,9 @@ def read_text(
     pages: Annotated[str | None, typer.Option(metavar="1,3-5,9-", help="Which pages of a PDF or TIFF.")] = None,
     min_confidence: Annotated[
         float | None,
-        typer.Option(min=0, max=1, metavar="0..1", help="Drop words that are less sure. Default: only what looks like no text."),
+        typer.Option(
+            min=0, max=1, metavar="0..1", help="Drop words that are less sure. Default: only what looks like no text."
+        ),
     ] = None,
     allow: Annotated[str | None, typer.Option(metavar="CHARACTERS", help="Read only these, e.g. 0123456789.")] = None,
     finder: Annotated[str | None, typer.Option(metavar="NAME|PATH", help="The model that finds the words.")] = None,

@@ -56,7 +56,11 @@ class Segment(Task):
             raise UsageError(f"{path} was edited, or not written by tfkit; pass --overwrite to replace it")
         recorded, vocabulary = ledger.entries.get(CLASSES_FILE), classes.digest(wanted)
         if recorded and recorded.settings != vocabulary:
-            masks = [e.output for e in ledger.entries.values() if e.suffix == ".png" and os.path.exists(ledger.out / e.output)]
+            masks = [
+                e.output
+                for e in ledger.entries.values()
+                if e.suffix == ".png" and os.path.exists(ledger.out / e.output)
+            ]
             redone = all(name in outputs and (request.overwrite or ledger.ours(name)) for name in masks)
             if masks and (request.shard or not redone):
                 raise UsageError(f"{ledger.out} holds masks of another vocabulary that would stay; use another --out")
@@ -88,7 +92,8 @@ def segment(
         list[str] | None, typer.Option(metavar="A,B", help="Keep these classes alone ('tfkit models info' lists all).")
     ] = None,
     size: Annotated[
-        int | None, typer.Option(min=56, max=2048, metavar="PIXELS", help="Look closer, and slower. Default: the model's.")
+        int | None,
+        typer.Option(min=56, max=2048, metavar="PIXELS", help="Look closer, and slower. Default: the model's."),
     ] = None,
     background: Annotated[
         str | None, typer.Option(metavar="COLOR", help="Fill a cutout's background: white, '#00ff00'.")

@@ -42,15 +42,9 @@ def train(
         Path | None,
         typer.Option(help="Text: fonts, words and photos to draw text from.", exists=True),
     ] = None,
-    decoder: Annotated[
-        Literal["linear", "naive", "pup", "mla"], typer.Option(help="segment: the decoder.")
-    ] = "naive",
-    tune: Annotated[
-        int, typer.Option(min=0, max=12, help="segment: also tune this many top encoder blocks.")
-    ] = 0,
-    size: Annotated[
-        int, typer.Option(min=56, max=1036, help="segment: the side of the training crops.")
-    ] = 280,
+    decoder: Annotated[Literal["linear", "naive", "pup", "mla"], typer.Option(help="segment: the decoder.")] = "naive",
+    tune: Annotated[int, typer.Option(min=0, max=12, help="segment: also tune this many top encoder blocks.")] = 0,
+    size: Annotated[int, typer.Option(min=56, max=1036, help="segment: the side of the training crops.")] = 280,
 ) -> None:
     """Train a model on your own labelled data.
 

@@ -72,7 +72,9 @@ def transcribe(
     split_channels: Annotated[
         bool, typer.Option("--split-channels", help="Transcribe each channel alone, and label the turns.")
     ] = False,
-    start: Annotated[float | None, typer.Option(metavar="TIME", parser=_seconds, help="Seconds, or [HH:]MM:SS.")] = None,
+    start: Annotated[
+        float | None, typer.Option(metavar="TIME", parser=_seconds, help="Seconds, or [HH:]MM:SS.")
+    ] = None,
     end: Annotated[float | None, typer.Option(metavar="TIME", parser=_seconds, help="Likewise.")] = None,
     track: Annotated[int | None, typer.Option(min=1, metavar="N", help="Which sound track, from 1.")] = None,
     hotwords: Annotated[

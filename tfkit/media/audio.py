@@ -132,7 +132,9 @@ def _decode(container: Any, stream: Any) -> Iterator[np.ndarray]:
             raise InputError(f"over the limit of {MAX_HOURS} hours")
         if gap > (_GAP_SECONDS if clock else 0.03):
             yield from converter.flush()
-            silence = np.zeros((converter.channels or frame.layout.nb_channels, _BLOCK_SECONDS * SAMPLE_RATE), np.float32)
+            silence = np.zeros(
+                (converter.channels or frame.layout.nb_channels, _BLOCK_SECONDS * SAMPLE_RATE), np.float32
+            )
             missing = round(gap * SAMPLE_RATE)
             yield from (silence[:, : missing - at] for at in range(0, missing, silence.shape[1]))
             clock += gap

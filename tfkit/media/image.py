@@ -72,15 +72,18 @@ def from_memory(source: Image.Image | np.ndarray) -> Image.Image:
         return upright
     if source.ndim == 3 and source.shape[2] == 1:
         source = source[..., 0]
-    if source.dtype.kind == "f":
-        source = np.rint(np.nan_to_num(source) * (255 if source.size and source.max() <= 1 else 1)).clip(0, 255)
-        source = source.astype(np.uint8)
-    elif source.dtype == np.uint16 and source.ndim == 3:
-        source = (source >> 8).astype(np.uint8)
     if not (source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))) or not source.size:
         raise InputError(f"an image array is (height, width) or (height, width, 3 or 4), not {source.shape}")
     with decoding():
-        return Image.fromarray(source)
+        return Image.fromarray(source if source.dtype == np.uint8 else _to_bytes(source))
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    """White is 1, 255 or 65535, whichever is the least that holds the values; 1 only for floats and booleans."""
+    values = np.nan_to_num(values)
+    highest = float(values.max())
+    white = next((top for top in (int(values.dtype.kind in "fb"), 255, 65535) if highest <= top), highest)
+    return (values.clip(0) * np.float32(255 / max(white, 1)) + 0.5).astype(np.uint8)
 
 
 def read_image(source: ImageSource, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
@@ -112,9 +115,7 @@ def displayed(image: Image.Image, at_least: int | None = None) -> tuple[Image.Im
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode in _DEEP:
-        values = np.nan_to_num(np.asarray(image))
-        top = next((top for top in (1 if image.mode == "F" else 0, 255, 65535) if values.max() <= top), values.max())
-        image = Image.fromarray((values.clip(0) * np.float32(255 / max(top, 1)) + 0.5).astype(np.uint8))
+        image = Image.fromarray(_to_bytes(np.asarray(image)))
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")

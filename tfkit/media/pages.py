@@ -47,7 +47,9 @@ def open_pdf(file: IO[bytes]) -> Iterator[Any]:
             document = pdfium.PdfDocument(file)
     except pdfium.PdfiumError as error:
         locked = error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
-        raise InputError("the PDF is encrypted, and needs a password" if locked else "damaged or truncated PDF") from error
+        raise InputError(
+            "the PDF is encrypted, and needs a password" if locked else "damaged or truncated PDF"
+        ) from error
     try:
         yield document
     except pdfium.PdfiumError as error:
@@ -119,7 +121,9 @@ def _render(file: IO[bytes], wanted: Collection[int] | None) -> Iterator[Sheet]:
             for number in numbers[done : done + 16]:
                 with pdfium_lock, contextlib.closing(document[number - 1]) as page:
                     width, height = (max(1.0, side) for side in page.get_size())
-                    scale = min(PDF_DPI / 72, math.sqrt(MAX_SHEET_PIXELS / 2 / (width * height)), 60_000 / max(width, height))
+                    scale = min(
+                        PDF_DPI / 72, math.sqrt(MAX_SHEET_PIXELS / 2 / (width * height)), 60_000 / max(width, height)
+                    )
                     with contextlib.closing(page.render(scale, rev_byteorder=True)) as bitmap:
                         image = bitmap.to_pil().convert("RGB")
                 done += 1

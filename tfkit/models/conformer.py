@@ -36,15 +36,15 @@ class ConformerConfig:
 class Group(NamedTuple):
     """Windows padded to one length. A CPU is fastest with one window a group, a GPU with all in one."""
 
-    count: int
+    windows: int
     frames: int
     padding: Tensor | None
     """(B, T), true past a window's end."""
 
 
 def unpack(x: Tensor, groups: list[Group]) -> list[Tensor]:
-    parts = x.split([group.count * group.frames for group in groups])
-    return [part.unflatten(0, (group.count, group.frames)) for part, group in zip(parts, groups, strict=True)]
+    parts = x.split([group.windows * group.frames for group in groups])
+    return [part.unflatten(0, (group.windows, group.frames)) for part, group in zip(parts, groups, strict=True)]
 
 
 def pack(parts: list[Tensor]) -> Tensor:
@@ -92,7 +92,7 @@ class RelativeAttention(nn.Module):
         self._table: Tensor | None = None
 
     def relative_keys(self, frames: int) -> Tensor:
-        """W_R r / sqrt(d) for distances T - 1 down to 1 - T, as (H, d, 2 T - 1). It depends on no input, so it is kept."""
+        """W_R r / sqrt(d) for distances T - 1 down to 1 - T, as (H, d, 2 T - 1), kept between calls."""
         table = self._table
         if table is None or table.shape[2] < 2 * frames - 1:
             reach, device = 128 * math.ceil(frames / 128), self.u.device

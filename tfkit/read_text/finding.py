@@ -44,13 +44,17 @@ def _maps(network: Network, image: np.ndarray) -> np.ndarray:
         if np.ptp(tile) < 12:
             inside[:] = -10
         else:
-            inside[:] = network(tile)[:, (y - top) // CELL :, (x - left) // CELL :][:, : inside.shape[1], : inside.shape[2]]
+            inside[:] = network(tile)[:, (y - top) // CELL :, (x - left) // CELL :][
+                :, : inside.shape[1], : inside.shape[2]
+            ]
     return maps
 
 
 def to_strips(maps: np.ndarray) -> Found:
     """Each blob of core is a word. Its middle line is a parabola fitted along the direction that the maps give."""
-    count, owners = cv2.connectedComponents((maps[0] > math.log(THRESHOLD / (1 - THRESHOLD))).view(np.uint8), connectivity=4)
+    count, owners = cv2.connectedComponents(
+        (maps[0] > math.log(THRESHOLD / (1 - THRESHOLD))).view(np.uint8), connectivity=4
+    )
     rows, columns = np.nonzero(owners)
     word, count = owners[rows, columns] - 1, count - 1
     logit, log_height, cos, sin = maps[:, rows, columns].astype(np.float64)
@@ -78,12 +82,18 @@ def to_strips(maps: np.ndarray) -> Found:
     fit = np.linalg.solve(normal, np.stack([mean(v * u**n) for n in range(3)], -1)[..., None])[..., 0]
     fit[abs(fit[:, 2]) * (core / 2) ** 2 < 0.15] = 0  # straight, but for ascenders and noise
     at = np.linspace(first - reach, last + reach, POINTS, axis=1)
-    middle, tangent = at + 1j * (fit[:, :1] + fit[:, 1:2] * at + fit[:, 2:] * at**2), 1 + 1j * (fit[:, 1:2] + 2 * fit[:, 2:] * at)
+    middle, tangent = (
+        at + 1j * (fit[:, :1] + fit[:, 1:2] * at + fit[:, 2:] * at**2),
+        1 + 1j * (fit[:, 1:2] + 2 * fit[:, 2:] * at),
+    )
     edges = middle[:, None] + 0.5j * (tangent / abs(tangent))[:, None] * np.array([-1, 1])[:, None]
     edges = edges * (direction * height)[:, None, None] + centre[:, None, None]
     # A real core is half as high as its text; specks on a large letter claim a height that they lack.
     solid = mass * CELL**2 > 0.025 * height**2
-    return Found(np.stack([edges.real, edges.imag], -1).astype(np.float32)[solid], (mass / np.bincount(word, minlength=count))[solid])
+    return Found(
+        np.stack([edges.real, edges.imag], -1).astype(np.float32)[solid],
+        (mass / np.bincount(word, minlength=count))[solid],
+    )
 
 
 def _settle(claimed: np.ndarray, axis: np.ndarray, height: np.ndarray) -> np.ndarray:
@@ -93,7 +103,9 @@ def _settle(claimed: np.ndarray, axis: np.ndarray, height: np.ndarray) -> np.nda
     usual = (claimed * weights).sum() / (weights.sum() + 1e-9)
     is_long = abs(axis) > 0.4 * height
     if abs(usual) > 0.75:
-        unit[~is_long | (abs(claimed) < 0.6) | ((unit / usual).real < -0.7) & (len(unit) > 12) & (abs(claimed) < 0.95)] = usual / abs(usual)
+        unit[
+            ~is_long | (abs(claimed) < 0.6) | ((unit / usual).real < -0.7) & (len(unit) > 12) & (abs(claimed) < 0.95)
+        ] = usual / abs(usual)
     axis = axis / (abs(axis) + 1e-9)
     return np.where(is_long, axis * np.where((axis / unit).real < 0, -1, 1), unit)
 

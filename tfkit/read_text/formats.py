@@ -53,15 +53,22 @@ def hocr(document: Document) -> str:
         return f'<{tag} class="{kind}" id="e{next(ids)}" title="bbox {" ".join(map(str, box))}{more}">{inside}</{tag}>'
 
     def line(words: tuple[Word, ...]) -> str:
-        spans = (element("span", "ocrx_word", w.box, html.escape(w.text), f"; x_wconf {100 * w.confidence:.0f}") for w in words)
+        spans = (
+            element("span", "ocrx_word", w.box, html.escape(w.text), f"; x_wconf {100 * w.confidence:.0f}")
+            for w in words
+        )
         return element("span", "ocr_line", _around(words), " ".join(spans)) + "\n"
 
     def block(lines: list[Line]) -> str:
         box = _around(word for each in lines for word in each.words)
-        return element("div", "ocr_carea", box, element("p", "ocr_par", box, "\n" + "".join(line(n.words) for n in lines)))
+        return element(
+            "div", "ocr_carea", box, element("p", "ocr_par", box, "\n" + "".join(line(n.words) for n in lines))
+        )
 
     pages = (
-        element("div", "ocr_page", (0, 0, p.width, p.height), "\n".join(map(block, _blocks(p))), f"; ppageno {p.number - 1}")
+        element(
+            "div", "ocr_page", (0, 0, p.width, p.height), "\n".join(map(block, _blocks(p))), f"; ppageno {p.number - 1}"
+        )
         for p in document.pages
     )
     head = (

@@ -27,7 +27,9 @@ def _draw(page: Page, image: Image.Image, scale: float) -> Image.Image:
         draw.line([*points, points[0]], _ink(word.confidence), max(1, round(tall / 20)))
         fitting = math.hypot(x1 - x0, y1 - y0) / max(1, label_font(32).getlength(word.text)) * 32
         centre = width + sum(x for x, _ in points) / len(points), sum(y for _, y in points) / len(points)
-        draw.text(centre, word.text, _ink(word.confidence), label_font(round(max(6, min(tall, fitting, 400)))), anchor="mm")
+        draw.text(
+            centre, word.text, _ink(word.confidence), label_font(round(max(6, min(tall, fitting, 400)))), anchor="mm"
+        )
     return picture
 
 

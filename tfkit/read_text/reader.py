@@ -82,17 +82,24 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         crops = [crop for page in crops for crop in page]  # type: ignore[assignment]
         readings, turns = self.recognizer.read(crops), [0] * len(crops)
         others = [(n, k) for n, crop in enumerate(crops) for k in self._other_turns(crop, readings[n])]
-        for (n, k), reading in zip(others, self.recognizer.read([np.rot90(crops[n], k).copy() for n, k in others]), strict=True):
+        for (n, k), reading in zip(
+            others, self.recognizer.read([np.rot90(crops[n], k).copy() for n, k in others]), strict=True
+        ):
             if _merit(reading) > max(_merit(readings[n]) + 0.3 * (not turns[n]), DOUBTFUL):
                 readings[n], turns[n] = reading, k
         read = iter(zip(readings, turns, strict=True))
-        return [self._page(sheet, words, [next(read) for _ in words.strips]) for sheet, words in zip(units, found, strict=True)]
+        return [
+            self._page(sheet, words, [next(read) for _ in words.strips])
+            for sheet, words in zip(units, found, strict=True)
+        ]
 
     def _whole(self, sheet: Sheet) -> tuple[Found, list[np.ndarray]]:
         w, h = sheet.image.size
         strip = geometry.from_polygon(np.array([(0, 0), (w, 0), (w, h), (0, h)]))
         grey = np.asarray(sheet.image.convert("L"))
-        return Found(strip[None], np.ones(1)), [geometry.fit(grey, 128, max(1, w * 128 // h)) if min(w, h) > 128 else grey]
+        return Found(strip[None], np.ones(1)), [
+            geometry.fit(grey, 128, max(1, w * 128 // h)) if min(w, h) > 128 else grey
+        ]
 
     def _find(self, sheet: Sheet) -> tuple[Found, list[np.ndarray]]:
         image = np.asarray(sheet.image)

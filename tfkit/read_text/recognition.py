@@ -44,8 +44,10 @@ class Recognizer:
     def __init__(self, network: Ptie, alphabet: Alphabet, device: torch.device, allow: str | None) -> None:
         self.network, self.alphabet, self.device, self.banned = network, alphabet, device, None
         if allow is not None:
-            if unknown := [character for character in allow if character not in alphabet] or not allow:
-                raise UsageError(f"the model cannot read {''.join(unknown)!r}" if allow else "no characters are allowed")  # type: ignore[arg-type]
+            if not allow:
+                raise UsageError("no characters are allowed")
+            if unknown := "".join(character for character in allow if character not in alphabet):
+                raise UsageError(f"the model cannot read {unknown!r}")
             self.banned = torch.ones(len(alphabet), dtype=torch.bool, device=device)
             self.banned[[END, *alphabet.encode(allow + " " * (" " in alphabet))]] = False
 
@@ -65,7 +67,9 @@ class Recognizer:
     def _read_words(self, crops: list[np.ndarray]) -> list[Reading]:
         config, by_width = self.network.config, collections.defaultdict(list)
         for n, crop in enumerate(crops):
-            by_width[geometry.fitting_width(crop.shape[1] / len(crop), config.image_height, config.image_widths)].append(n)
+            by_width[
+                geometry.fitting_width(crop.shape[1] / len(crop), config.image_height, config.image_widths)
+            ].append(n)
         readings: dict[int, Reading] = {}
         for width, members in by_width.items():
             size = (16_384 if self.device.type == "cpu" else 262_144) // width

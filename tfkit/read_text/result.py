@@ -62,8 +62,12 @@ class Document:
 
     def to_dict(self) -> dict[str, Any]:
         def line(line: Line) -> dict[str, Any]:
-            words = [{"text": w.text, "polygon": [*map(list, w.polygon)], "confidence": w.confidence} for w in line.words]
+            words = [
+                {"text": w.text, "polygon": [*map(list, w.polygon)], "confidence": w.confidence} for w in line.words
+            ]
             return {"text": line.text, "words": words}
 
-        pages = [{"page": p.number, "width": p.width, "height": p.height, "lines": [*map(line, p.lines)]} for p in self.pages]
+        pages = [
+            {"page": p.number, "width": p.width, "height": p.height, "lines": [*map(line, p.lines)]} for p in self.pages
+        ]
         return {"text": self.text, "pages": pages}

@@ -47,7 +47,11 @@ class _Pdf:
         )
 
     def _add(self, body: str, data: bytes | None = None) -> int:
-        self._objects.append(body.encode() if data is None else b"<< %b /Length %d >>\nstream\n%b\nendstream" % (body.encode(), len(data), data))
+        self._objects.append(
+            body.encode()
+            if data is None
+            else b"<< %b /Length %d >>\nstream\n%b\nendstream" % (body.encode(), len(data), data)
+        )
         return len(self._objects)
 
     def _stream(self, text: str) -> int:

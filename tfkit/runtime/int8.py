@@ -57,7 +57,10 @@ def exact_range() -> Range | None:
     generator = torch.Generator().manual_seed(0)
     signs = torch.randint(2, (64, 128), generator=generator).repeat_interleave(2, 1) * 2 - 1
     shares = torch.randint(1, 128, (64, 128), generator=generator)
-    worst: dict[Range, Tensor] = {"full": signs * 127, "paired": signs * torch.stack([shares, 128 - shares], 2).flatten(1)}
+    worst: dict[Range, Tensor] = {
+        "full": signs * 127,
+        "paired": signs * torch.stack([shares, 128 - shares], 2).flatten(1),
+    }
     for allowed, weight in worst.items():
         try:
             layer = Int8Dense(weight.to(torch.int8), torch.ones(64), None)

@@ -161,7 +161,7 @@ class Pipeline(abc.ABC, Generic[Source, Unit, Part, Result]):
         except Exception as error:
             failure = InputError("too large for this machine's memory") if is_out_of_memory(error) else error
             if isinstance(failure, InputError) and isinstance(source, str | os.PathLike):
-                failure.path = os.fspath(source)
+                failure.path = str(source)
             yield End(failure)
         else:
             yield End()

@@ -37,6 +37,8 @@ class Ahead(Generic[T]):
         with self._changed:
             self._end = end
             self._changed.notify_all()
+            if self._closed:  # an item may have come since
+                self.close()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the next item, or the end, came in time."""

@@ -57,7 +57,9 @@ def _read(path: Path) -> tuple[dict[str, Tensor], Sequence[str] | None]:
         with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in foreign]):
             stored = torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise ModelError(f"{path}: not a PyTorch checkpoint, or one that cannot be read without running code") from error
+        raise ModelError(
+            f"{path}: not a PyTorch checkpoint, or one that cannot be read without running code"
+        ) from error
     except Exception as error:
         raise ModelError(f"{path}: not a PyTorch checkpoint, or a damaged one: {cause(error)[:200]}") from error
     with reading(path):
@@ -71,7 +73,9 @@ def _from_dinov2_head(tensors: dict[str, Tensor]) -> tuple[SetrConfig, dict[str,
     weight, bias = tensors["decode_head.conv_seg.weight"].flatten(1).float(), tensors["decode_head.conv_seg.bias"]
     if weight.shape[1] != weights.DINOV2_SMALL.width:
         raise ValueError(f"only the linear heads of DINOv2-small are known, and this takes {weight.shape[1]} features")
-    scale, shift, mean, variance = (tensors[f"decode_head.bn.{n}"] for n in ("weight", "bias", "running_mean", "running_var"))
+    scale, shift, mean, variance = (
+        tensors[f"decode_head.bn.{n}"] for n in ("weight", "bias", "running_mean", "running_var")
+    )
     scale = scale / (variance + 1e-5).sqrt()
     ours = {k: v for k, v in weights.dinov2(**weights.default_encoder()).items() if k.startswith("decoder.")}
     ours["decoder.classifier.weight"] = (weight * scale)[..., None, None]
@@ -88,7 +92,9 @@ def _from_mmseg(tensors: dict[str, Tensor]) -> tuple[SetrConfig, dict[str, Tenso
     rules = {r"^decode_head\.up_convs\.(\d)\.0": r"decoder.stages.\1"}
     if is_mla:  # whose streams count from the deepest tap, and ours from the shallowest
         rules = {rf"^neck\.mla\.feat_extract\.{n}": f"decoder.streams.{3 - n}.0" for n in range(4)}
-        rules |= {rf"^decode_head\.up_convs\.{n}\.{m}": f"decoder.streams.{3 - n}.{m + 1}" for n in range(4) for m in (0, 1)}
+        rules |= {
+            rf"^decode_head\.up_convs\.{n}\.{m}": f"decoder.streams.{3 - n}.{m + 1}" for n in range(4) for m in (0, 1)
+        }
     ours = weights.renamed(tensors, rules | _MMSEG_NAMES)
     width, _, patch, _ = ours["encoder.patch_embed.weight"].shape
     ours.setdefault("encoder.patch_embed.bias", torch.zeros(width))

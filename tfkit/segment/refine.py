@@ -64,7 +64,9 @@ class _Tile:
 
     def apply(self, lines: np.ndarray, colours: np.ndarray) -> np.ndarray:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        here = cv2.warpAffine(lines[self.cells], self._to_cells, colours.shape[1::-1], None, flags, cv2.BORDER_REPLICATE)
+        here = cv2.warpAffine(
+            lines[self.cells], self._to_cells, colours.shape[1::-1], None, flags, cv2.BORDER_REPLICATE
+        )
         return cv2.transform(cv2.multiply(here, colours), np.ones((1, 4), np.float32)).reshape(colours.shape[:2])
 
 

@@ -79,13 +79,13 @@ class Segmenter(Pipeline[ImageSource, Photo, Photo, Segmentation]):
         self.network = convert(network, self.device, self.precision)
         return [self.network.encoder]
 
-    def _input_size(self, width: int, height: int) -> tuple[int, ...]:
+    def _input_size(self, width: int, height: int) -> list[int]:
         patch, aspect = self.network.config.patch, max(width / height, height / width)
         short = self.size if self._settings.window else self.size / math.sqrt(min(aspect, PANORAMA))
         area = MOST_WINDOWS * self.size**2
         short = max(patch, min(short, math.sqrt(area / aspect)))
         sides = [patch * max(1, round(side / patch)) for side in (short, min(short * aspect, area / short))]
-        return tuple(sides[::-1] if width > height else sides)
+        return sides[::-1] if width > height else sides
 
     def _split(self, source: ImageSource) -> Iterator[Photo]:
         rereadable = isinstance(source, bytes) or (isinstance(source, str | os.PathLike) and os.path.isfile(source))

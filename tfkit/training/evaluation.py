@@ -1,6 +1,7 @@
 """Scoring a model on a labelled folder, through the same classes that the commands use."""
 
 import os
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,12 +60,20 @@ def score_masks(labelled: datasets.MaskSet, names: Sequence[str], masks: Iterabl
         if (truth := labelled.mask(n)).shape != mask.shape:
             raise InputError(f"{labelled.masks[n]}: it is not the size of its photo as displayed")
         overlaps.add(truth, mask)
-    if not set(by_class := overlaps.by_class()) - set(metrics.CATCH_ALLS):
+    by_class = overlaps.by_class()
+    shared = {name: iou for name, iou in by_class.items() if name in overlaps.shared()}
+    if not set(shared) - set(metrics.CATCH_ALLS):
         raise InputError(f"the model names none of the classes in {labelled.masks[0].parent}")
-    scores = {"subject_iou": by_class[SUBJECT]} if SUBJECT in by_class else {"miou": float(np.mean([*by_class.values()]))}
-    return scores | {"classes": len(by_class), "files": len(labelled.images), "by_class": by_class}
+    scores: dict[str, Any] = {"miou": statistics.fmean(by_class.values()), "classes": len(by_class)}
+    if SUBJECT in by_class:
+        scores = {"subject_iou": by_class[SUBJECT]}
+    elif len(shared) < len(by_class):
+        scores |= {"shared_miou": statistics.fmean(shared.values()), "shared_classes": len(shared)}
+    return scores | {"files": len(labelled.images), "by_class": by_class}
 
 
 def describe(scores: dict[str, Any]) -> str:
     shown = {name: value for name, value in scores.items() if not isinstance(value, dict)}
-    return ", ".join(f"{name} {value:.2f}" if isinstance(value, float) else f"{name} {value}" for name, value in shown.items())
+    return ", ".join(
+        f"{name} {value:.2f}" if isinstance(value, float) else f"{name} {value}" for name, value in shown.items()
+    )

@@ -42,7 +42,9 @@ def targets(strips: np.ndarray, ignored: list[np.ndarray], shape: tuple[int, int
         fill(weight, polygon, 0)
     for n, (core, surround) in enumerate(zip(cores, surrounds, strict=True)):
         # Small words have few cells, and the gaps beside them are what keeps words apart.
-        fill(weight, geometry.to_polygon(surround), min(4.0, 0.3 + 50 / float(height[n])) if height[n] >= SMALLEST else 0)
+        fill(
+            weight, geometry.to_polygon(surround), min(4.0, 0.3 + 50 / float(height[n])) if height[n] >= SMALLEST else 0
+        )
         fill(owner, geometry.to_polygon(core), n + 1)
     table = np.zeros((4, len(strips) + 1), np.float16)
     table[:, 1:] = [np.ones_like(height), np.log(height.clip(1) / 16), *direction.T]
@@ -105,7 +107,9 @@ class FinderRecipe(Recipe):
         self.model = self.finder = weights.load_finder(start).requires_grad_() if start else Finder(FinderConfig())
         if not start:
             self.finder.head.bias.data[:4] = -3  # type: ignore[union-attr]  # most cells are not text
-        self.sampler = Pages([load_pages(folder) for folder in data], Assets(synthetic) if synthetic else None, batch_size)
+        self.sampler = Pages(
+            [load_pages(folder) for folder in data], Assets(synthetic) if synthetic else None, batch_size
+        )
         self.learning_rate = 3e-3 if not start else 2e-3 if synthetic else 3e-4
 
     def hidden_matrices(self) -> Iterable[Tensor]:

@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from tfkit.errors import ModelError, UsageError
 from tfkit.runtime import checkpoint
-from tfkit.runtime.header import reading
 from tfkit.runtime.atomic import replacing
+from tfkit.runtime.header import reading
 from tfkit.runtime.precision import has_fast_bf16
 from tfkit.training.muon import Muon
 

@@ -44,14 +44,14 @@ class Overlaps:
         self._counts += np.bincount(pairs, minlength=self._counts.size).reshape(self._counts.shape)
 
     def by_class(self) -> dict[str, float]:
-        """For the classes that occur in the labels and that the model can name."""
+        """For the classes that occur in the labels."""
         right, labelled = self._counts.diagonal(), self._counts.sum(1)
         union = labelled + self._counts.sum(0)[:-1] - right
-        return {
-            name: float(100 * right[n] / union[n])
-            for n, name in enumerate(self.classes)
-            if labelled[n] and n in self._as_set
-        }
+        return {name: float(100 * right[n] / union[n]) for n, name in enumerate(self.classes) if labelled[n]}
+
+    def shared(self) -> set[str]:
+        """The set's classes that the model can name."""
+        return {name for n, name in enumerate(self.classes) if n in self._as_set}
 
 
 def bare(text: str) -> str:

@@ -49,11 +49,15 @@ class Photos(Sampler):
             first += len(found.classes)
         self.cumulative = list(itertools.accumulate(chances))
 
+    def _labels(self, mask: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        cells = cv2.resize(mask, (self.cells, self.cells), interpolation=cv2.INTER_NEAREST_EXACT)
+        return numbers[cells.astype(int)]
+
     def whole(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """All of a photo, squeezed into the square, and its labels."""
         image, mask, numbers = self.photos[n]
         image = cv2.resize(image, (self.side, self.side), interpolation=cv2.INTER_AREA)
-        return image, numbers[cv2.resize(mask, (self.cells, self.cells), interpolation=cv2.INTER_NEAREST_EXACT)]
+        return image, self._labels(mask, numbers)
 
     def varied(self, rng: random.Random, n: int) -> tuple[np.ndarray, np.ndarray]:
         (image, mask, numbers), side = self.photos[n], self.side
@@ -66,12 +70,11 @@ class Photos(Sampler):
         matrix[:, 2] += [round(rng.random() * (side - length)) for length in size]
         image = cv2.warpAffine(image, matrix, (side, side), borderValue=(124, 116, 104))
         mask = cv2.warpAffine(mask, matrix, (side, side), flags=cv2.INTER_NEAREST, borderValue=(datasets.IGNORE,))
-        mask = cv2.resize(mask, (self.cells, self.cells), interpolation=cv2.INTER_NEAREST_EXACT)
         mixing = np.eye(3) + (1 / 3 - np.eye(3)) * (1 if rng.random() < 0.04 else rng.uniform(-0.35, 0.35))
         gains = rng.uniform(0.75, 1.25) * np.array([[rng.uniform(0.94, 1.06)] for _ in range(3)])
         image = cv2.transform(image, np.column_stack([mixing * gains, np.full(3, rng.uniform(-20, 20))]))
         mirror = rng.choice([1, -1])
-        return image[:, ::mirror], numbers[mask[:, ::mirror]]
+        return image[:, ::mirror], self._labels(mask, numbers)[:, ::mirror]
 
     def draw(self, rng: random.Random) -> list[int]:
         return rng.choices(range(len(self.photos)), cum_weights=self.cumulative, k=self.size)

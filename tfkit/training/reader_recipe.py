@@ -119,12 +119,15 @@ def _start_local(model: Ptie) -> None:
         return torch.block_diag(*blocks)
 
     # Per head, in pixels: the bump's reach down and across, and its offset down and across.
-    bumps = [(4, 4, 0, -6), (4, 4, 0, 6), (4, 4, -7, 0), (4, 4, 7, 0), (9, 5, -9, 0), (9, 5, 9, 0), (20, 8, 0, 0), (30, 30, 0, 0)]  # fmt: skip
+    bumps = [(4, 4, 0, -6), (4, 4, 0, 6), (4, 4, -7, 0), (4, 4, 7, 0)]
+    bumps += [(9, 5, -9, 0), (9, 5, 9, 0), (20, 8, 0, 0), (30, 30, 0, 0)]
     table = torch.tensor(bumps, dtype=torch.float32)[torch.arange(heads) % len(bumps)]
     frequencies = torch.randn(heads, pairs, 2) / table[:, None, :2]
     for columns, tables in model.patch_positions.items():
         for i, (h, w) in enumerate(PATCHES):
-            centres = torch.cartesian_prod(torch.arange(h / 2, config.image_height, h), torch.arange(w / 2, int(columns), w))
+            centres = torch.cartesian_prod(
+                torch.arange(h / 2, config.image_height, h), torch.arange(w / 2, int(columns), w)
+            )
             tables[i] = features(centres, frequencies)
     model.alpha_enc.query.weight.copy_(gain * torch.eye(config.width))
     model.alpha_enc.key.weight.copy_(gain * turns(table[:, 2:], frequencies))
@@ -157,13 +160,17 @@ class ReaderRecipe(Recipe):
             self.ptie = Ptie(replace(SMALL, tokens=len(self.alphabet)))
             _start_local(self.ptie)
         self.model = nn.ModuleDict({"ptie": self.ptie})
-        # From scratch, CTC on the encoder's columns teaches it to see letters before attention has learnt where to look.
-        self.ctc = None if start else nn.ModuleList(nn.Linear(SMALL.width, w // 4 * len(self.alphabet)) for _, w in PATCHES)
+        # From scratch, CTC on the encoder's columns teaches it letters before attention has learnt where to look.
+        self.ctc = (
+            None if start else nn.ModuleList(nn.Linear(SMALL.width, w // 4 * len(self.alphabet)) for _, w in PATCHES)
+        )
         if self.ctc:
             self.model["ctc"] = self.ctc
         twins = [c.swapcase() if c.swapcase() in self.alphabet else c for c in self.alphabet.characters]
         self.model.register_buffer("twins", torch.tensor([END, *self.alphabet.encode("".join(twins))]))
-        self.sampler = Crops(sets, Assets(synthetic) if synthetic else None, self.alphabet, self.ptie.config, batch_size)
+        self.sampler = Crops(
+            sets, Assets(synthetic) if synthetic else None, self.alphabet, self.ptie.config, batch_size
+        )
         self.learning_rate = 2e-3 if not start else 1e-3 if synthetic else 2e-4
 
     def hidden_matrices(self) -> Iterable[Tensor]:

@@ -57,7 +57,9 @@ def meanings(classes: Sequence[str], names: Sequence[str]) -> np.ndarray:
 class SegmenterRecipe(Recipe):
     weight_decay = 0.05
 
-    def __init__(self, data: Sequence[Path], decoder: Decoder, tune: int, size: int, batch_size: int, device: torch.device) -> None:
+    def __init__(
+        self, data: Sequence[Path], decoder: Decoder, tune: int, size: int, batch_size: int, device: torch.device
+    ) -> None:
         sets = [datasets.masks(folder) for folder in data]
         names = vocabulary([found.classes for found in sets])
         if not 1 < len(names) < datasets.IGNORE:

@@ -98,7 +98,9 @@ def cues(transcript: Transcript, width: int = 42, count: int = 2) -> list[Cue]:
 
 def _span(cue: Cue, point: str) -> str:
     times = (round(1000 * time) for time in (cue.start, cue.end))
-    return " --> ".join(f"{t // 3_600_000:02}:{t // 60_000 % 60:02}:{t // 1000 % 60:02}{point}{t % 1000:03}" for t in times)
+    return " --> ".join(
+        f"{t // 3_600_000:02}:{t // 60_000 % 60:02}:{t // 1000 % 60:02}{point}{t % 1000:03}" for t in times
+    )
 
 
 def srt(shown: Iterable[Cue]) -> str:

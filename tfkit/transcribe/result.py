@@ -80,18 +80,21 @@ def stitch(windows: Iterable[Heard]) -> Iterator[Word]:
     """
     last = None
     for window in windows:
-        at_seam = last is not None
-        for word in window.words:
+        for word in window.words[_resume(window.words, last) if last else 0 :]:
             if word.start >= window.end:
                 break
-            if at_seam and last:
-                repeats = _letters(word.text) == _letters(last.text) and word.start < last.end - 0.01
-                if repeats or (word.start + word.end) / 2 <= last.end:
-                    continue
-                at_seam = False
             start = max(word.start, last.end) if last else word.start
             last = Word(word.text, round(start, 3), round(max(word.end, start + 0.01), 3), word.confidence)
             yield last
+
+
+def _resume(words: list[Word], last: Word) -> int:
+    """Where to go on after `last`: past the same word at about its time or, failing that, past its time."""
+    early = [n for n, word in enumerate(words) if word.start < last.end - 0.001 or word.start < last.start + 0.1]
+    same = [n for n in early if _letters(words[n].text) == _letters(last.text) and words[n].start > last.start - 0.5]
+    if same:
+        return min(same, key=lambda n: abs(words[n].start - last.start)) + 1
+    return sum((words[n].start + words[n].end) / 2 <= last.end for n in early)
 
 
 def _letters(text: str) -> str:

@@ -97,7 +97,9 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
         for (n, _), words in zip(gaps, self._words([gap for _, gap in gaps]), strict=True):
             if len(words) > 1 and _confidence(words) > RECOVERED:
                 found[n] = sorted(found[n] + words, key=lambda word: word.start)
-        return [Heard(words, window.end, window.channel, window.length) for window, words in zip(units, found, strict=True)]
+        return [
+            Heard(words, window.end, window.channel, window.length) for window, words in zip(units, found, strict=True)
+        ]
 
     def join(self, parts: list[Heard]) -> Transcript:
         return Transcript(tuple(segments(parts, self.split_channels)), round(max(part.end for part in parts), 3))
@@ -113,13 +115,15 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
 
     def _words(self, batch: list[Window]) -> list[list[Word]]:
         found: list[list[Word]] = [[] for _ in batch]
-        order = sorted((n for n, window in enumerate(batch) if len(window.samples)), key=lambda n: len(batch[n].samples))
+        order = sorted(
+            (n for n, window in enumerate(batch) if len(window.samples)), key=lambda n: len(batch[n].samples)
+        )
         if not order:
             return found
         sounds = [batch[n].samples for n in order]
         size = 1 if self.device.type == "cpu" else max(_GPU_GROUP, math.ceil(len(sounds) / 3))
         rows, groups = self.network.encoder([self._features(sounds[n : n + size]) for n in range(0, len(sounds), size)])
-        starts = list(itertools.accumulate((g.frames for g in groups for _ in range(g.count)), initial=0))[:-1]
+        starts = list(itertools.accumulate((g.frames for g in groups for _ in range(g.windows)), initial=0))[:-1]
         lengths = [math.ceil(len(sound) // features.HOP / SUBSAMPLING) for sound in sounds]
         boost = [self._boost] if self._boost else []
         for n, tokens in zip(order, self.network.decoder(finite(rows), starts, lengths, *boost), strict=True):

@@ -18,8 +18,8 @@ from tfkit.errors import ModelError
 from tfkit.models.conformer import SUBSAMPLING, Conformer, ConformerConfig
 from tfkit.models.speech_decoders import Ctc, DecoderConfig, Tdt
 from tfkit.runtime import catalog, checkpoint, int8
-from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.atomic import replacing
+from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.precision import DTYPES, dense_layers
 
 CACHE_VERSION = 1
@@ -79,7 +79,9 @@ def skeleton(config: dict[str, Any]) -> SpeechModel:
             checkpoint.skeleton(Conformer, encoder),
             checkpoint.skeleton(Ctc, DecoderConfig(config["vocab_size"], encoder.width)),
         )
-    sizes = (config[name] for name in ("decoder_hidden_size", "num_decoder_layers", "durations", "max_symbols_per_step"))
+    sizes = (
+        config[name] for name in ("decoder_hidden_size", "num_decoder_layers", "durations", "max_symbols_per_step")
+    )
     decoder = DecoderConfig(config["vocab_size"], encoder.width, *sizes)
     return SpeechModel(checkpoint.skeleton(Conformer, encoder), checkpoint.skeleton(Tdt, decoder))
 
@@ -114,12 +116,12 @@ def _published_tensors(path: Path, model: SpeechModel, backend: str) -> Iterator
 def _checksum(tensor: Tensor) -> int:
     """Enough to notice a damaged cache, at the speed of memory."""
     data = tensor.reshape(-1).view(torch.uint8)
-    return int(data.view(torch.int64).sum()) if len(data) % 8 == 0 else zlib.crc32(data.numpy())
+    return int(data.view(torch.int64).sum()) if len(data) % 8 == 0 else zlib.crc32(data.numpy().data)
 
 
 def _fill_int8(model: SpeechModel, tensors: Iterator[tuple[str, Tensor]]) -> None:
     """A layer's `.scale` and `.bias` come before its `.weight`, which is packed and let go at once."""
-    dense, rest = set(dense_layers(model)), {}
+    dense, rest = set(dense_layers(model)), dict[str, Tensor]()
     for name, tensor in tensors:
         layer, _, kind = name.rpartition(".")
         if layer in dense and kind == "weight":

@@ -115,7 +115,10 @@ def viewpoint(rng: random.Random, width: float, height: float, turn: float, slan
     angle, shear = rng.gauss(0, turn), max(-0.6, min(0.6, rng.gauss(0, slant)))
     cos, sin = math.cos(angle), math.sin(angle)
     rise = max(-0.5, min(0.5, rng.gauss(0, turn * 0.6)))
-    depth = rng.uniform(-1, 1) * min(2.5 * slant, 0.6) / width, rng.uniform(-1, 1) * min(slant, 0.3) / max(width, height)
+    depth = (
+        rng.uniform(-1, 1) * min(2.5 * slant, 0.6) / width,
+        rng.uniform(-1, 1) * min(slant, 0.3) / max(width, height),
+    )
     matrix = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ np.array([[1, shear, 0], [rise, 1, 0], [*depth, 1]])
     return matrix @ np.array([[1, 0, -width / 2], [0, 1, -height / 2], [0, 0, 1]])
 

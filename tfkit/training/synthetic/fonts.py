@@ -72,7 +72,13 @@ class Face:
         return all(character == " " or self.glyph(character) for character in text)
 
     def set(
-        self, text: str, rng: random.Random, tracking: float = 0, space: float = 0.3, jitter: float = 0, pitch: float = 0
+        self,
+        text: str,
+        rng: random.Random,
+        tracking: float = 0,
+        space: float = 0.3,
+        jitter: float = 0,
+        pitch: float = 0,
     ) -> Line:
         """Set text that the face has. Lengths are in ems; a `pitch` gives every character that advance."""
         size = self.size

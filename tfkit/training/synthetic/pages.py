@@ -1,5 +1,6 @@
 """Square pieces of documents, screens and street scenes, with the strip of every word on them."""
 
+import itertools
 import random
 
 import cv2
@@ -40,7 +41,7 @@ def _block(rng: random.Random, assets: Assets, ink: np.ndarray, area: Box, face:
     ruled, is_worn, align = rng.random() < 0.25, not hinted and rng.random() < 0.12, rng.choice([0, 0, 0, 0.5, 1])
     space, boxes = rng.uniform(0.24, 0.42), []
     while y + em <= bottom:
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in itertools.pairwise(edges):
             room = (end - start - em * bool(columns)) * (rng.uniform(0.4, 1) if columns or rng.random() < 0.3 else 1)
             tokens = [assets.texts.token(rng, capitals) for _ in range(int(room / em / 3.2) + 1)]
             tokens = [token if face.has(token) else token.upper() for token in tokens]
@@ -62,7 +63,8 @@ def _block(rng: random.Random, assets: Assets, ink: np.ndarray, area: Box, face:
             np.maximum(window, drawn[max(-top, 0) :, max(-x, 0) :][: len(window), : window.shape[1]], out=window)
             cap = line.baseline - 0.68 * face.size
             boxes += [
-                (x + a * fx, top + min(b, cap) * fy, x + c * fx, top + max(d, line.baseline) * fy) for a, b, c, d in kept
+                (x + a * fx, top + min(b, cap) * fy, x + c * fx, top + max(d, line.baseline) * fy)
+                for a, b, c, d in kept
             ]
         if ruled:
             rule = int(y + em * rng.uniform(0.88, max(0.9, leading - 0.1)))
@@ -193,7 +195,9 @@ def _scene(rng: random.Random, assets: Assets, side: int) -> tuple[np.ndarray, n
         curved = rng.random() < 0.22
         w, h = int(min(em * rng.uniform(4, 12), side * 1.1)), int(em * (1.7 if curved else rng.uniform(1.7, 4.5)))
         ink = np.zeros((h, w), np.uint8)
-        if not (boxes := _block(rng, assets, ink, (em / 4, em / 4, w - em / 4, h - em / 4), assets.face(rng, 0.25), em)):
+        if not (
+            boxes := _block(rng, assets, ink, (em / 4, em / 4, w - em / 4, h - em / 4), assets.face(rng, 0.25), em)
+        ):
             continue
         strips = _strips(boxes)
         if curved:

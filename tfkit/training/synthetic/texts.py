@@ -8,11 +8,15 @@ from tfkit.read_text.alphabet import LATIN, TYPOGRAPHIC, UNREADABLE
 
 _ANY = LATIN.replace(" ", "").replace(UNREADABLE, "") + "".join(TYPOGRAPHIC)
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
-_UNITS = ["%", "%", "kg", "g", "ml", "mg", "mm", "cm", "km", "°C", "°F", "°", "x", "GB", "MB", "am", "pm", "th", "st", "nd", "s", "p", "m²", "µm", "½", '"', "'s", "+", "¢"]  # fmt: skip
+_UNITS = [
+    "%", "%", "kg", "g", "ml", "mg", "mm", "cm", "km", "°C", "°F", "°", "x", "GB", "MB", "am", "pm", "th", "st", "nd",
+    "s", "p", "m²", "µm", "½", '"', "'s", "+", "¢",
+]  # fmt: skip
 _DOMAINS = ["com", "com", "com", "org", "net", "co.uk", "de", "fr", "io", "edu", "gov", "eu"]
 _SUFFIXES = ["txt", "pdf", "jpg", "py", "html", "csv", "png", "docx", "json"]
 _ENDINGS = [*"....,,,,:::;!!??)*", "...", "'s", "’s", "®", "™", ".)", "),", '."', "/", "-", "'"]
 _PAIRS = ["()", "()", "()", '""', "“”", "[]", "''", "‘’", "«»", "<>", "{}", "**", "¿?", "¡!"]
+_JOINTS = [*list("----//_.&:=+"), "", ""]
 _LONE = [*"&&&---––—::/|+=*#@•©$€£%><×§", "->", "--", "**"]
 
 
@@ -44,7 +48,7 @@ class Texts:
         elif pick < 0.89:
             text = code(rng)
         elif pick < 0.925:
-            text = self.cased(rng, capitals) + rng.choice([*"----//_.&:=+", "", ""]) + self.cased(rng, capitals)
+            text = self.cased(rng, capitals) + rng.choice(_JOINTS) + self.cased(rng, capitals)
         elif pick < 0.945:
             text = self.address(rng)
         elif pick < 0.96:
@@ -93,7 +97,9 @@ def figure(rng: random.Random) -> str:
         text = rng.choice([f"{amount:,.2f}", f"{amount:.2f}", f"{amount:,.0f}", f"{amount:.0f}.00", f"{amount:.1f}"])
         if rng.random() < 0.15:
             text = text.translate(str.maketrans(",.", ".,"))
-        return rng.choice(["{}", "{}", "{}", "${}", "${}", "£{}", "€{}", "{}€", "-{}", "¥{}", "{}%", "±{}"]).format(text)
+        return rng.choice(["{}", "{}", "{}", "${}", "${}", "£{}", "€{}", "{}€", "-{}", "¥{}", "{}%", "±{}"]).format(
+            text
+        )
     if kind < 5:
         return rng.choice([str(int(amount)), str(year), digits(rng, rng.randint(1, 14))])
     if kind == 5:

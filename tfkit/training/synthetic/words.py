@@ -165,7 +165,7 @@ def _paint(rng: random.Random, assets: Assets, alpha: np.ndarray, decorated: boo
     image = surface(wall, 0.36 * rng.random() ** 1.5)
     paint = surface(wall - contrast, 0.25 * rng.random()) if rng.random() < 0.25 else wall - contrast
     if decorated:
-        edge = wall + contrast * rng.choice([rng.uniform(-1.8, -1.4), rng.uniform(-0.5, 0.8)])
+        edge: np.ndarray | float = wall + contrast * rng.choice([rng.uniform(-1.8, -1.4), rng.uniform(-0.5, 0.8)])
         if rng.random() < 0.15:
             edge, paint = paint, wall  # hollow letters
         image += (edge - image) * alpha[..., 1]

@@ -1,0 +1,125 @@
+import csv
+import io
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pypdfium2 as pdfium
+import pytest
+import skimage.data
+from PIL import Image
+
+import tfkit
+from tests.helpers import page, saved
+from tfkit.read_text import formats
+from tfkit.read_text.overlay import overlay
+from tfkit.read_text.result import Document, Line, Page, Word
+from tfkit.read_text.searchable import searchable_pdf
+
+LINES = ["The garden opens early on Sunday", "Tickets are sold at the north gate", "Children under five enter free"]
+TEXT = "\n".join(LINES)
+
+
+def test_words_have_places_and_confidences(reader, capfd):
+    document = reader(page(LINES))
+    assert document.text == TEXT
+    assert document.words[0].box == pytest.approx((30, 35, 75, 56), abs=5)
+    assert np.median([word.confidence for word in document.words]) > 0.8
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("degrees", [3, 90, 180, 270])
+def test_tilted_and_turned_pages(reader, degrees):
+    assert reader(page(LINES).rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor="white")).text == TEXT
+
+
+@pytest.mark.parametrize("ink", ["black", "white"])
+def test_text_on_transparency(reader, ink):
+    assert reader(saved(page(LINES, ink=ink, paper=(0, 0, 0, 0), mode="RGBA"))).text == TEXT
+
+
+@pytest.mark.parametrize("size", [(4000, 3000), (700, 20_000)])
+def test_small_text_in_a_large_image(reader, size):
+    assert reader(page([(size[0] - 500, size[1] - 900, LINES[1])], size, font_size=20)).text == LINES[1]
+
+
+def test_pictures_with_no_text(reader):
+    blank = [Image.new("RGB", size, "white") for size in ((1, 1), (20, 20_000), (20_000, 20))]
+    photos = [skimage.data.chelsea(), skimage.data.coffee(), skimage.data.grass(), skimage.data.brick()]
+    assert [document.text for document in reader.map([*blank, *photos])] == [""] * 7
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PDF"])
+def test_every_page_is_read(reader, format):
+    first, *rest = page(LINES[:1]), page([]), page(LINES[1:])
+    data = saved(first, format, save_all=True, append_images=rest, resolution=200)
+    document = reader(data)
+    assert document.text == f"{LINES[0]}\f\f{LINES[1]}\n{LINES[2]}"
+    assert overlay(document, data).height == pytest.approx(1200, abs=10)
+    assert [p.number for p in tfkit.TextReader(pages=[3])(data).pages] == [3]
+
+
+def test_crops_long_lines_and_allowed_characters():
+    def crop(text):
+        image = page([text], (2000, 100))
+        x0, y0, x1, y1 = image.point(lambda value: 255 - value).getbbox()
+        return image.crop((x0 - 3, y0 - 3, x1 + 3, y1 + 3))
+
+    word, line = crop("Garden"), " ".join(LINES)
+    read = tfkit.TextReader(crop=True).map([word, word.rotate(90, expand=True), crop(line)])
+    assert [document.text for document in read] == ["Garden", "Garden", line]
+    assert tfkit.TextReader(crop=True, allow="0123456789")(crop("2O48")).text == "2048"
+    assert tfkit.TextReader(crop=True, min_confidence=0.5, allow="0123456789")(word).text == ""
+
+
+def test_results_do_not_depend_on_the_batch(reader):
+    pages = [page(LINES[n:], (600, 200)) for n in range(3)]
+    assert [d.text for d in reader.map(pages)] == [d.text for d in tfkit.TextReader(batch_size=1).map(pages)]
+
+
+def one_line(*texts, size=(900, 400)):
+    words = [
+        Word(t, ((x, 50), (x + 90, 50), (x + 90, 80), (x, 80)), 0.9)
+        for t, x in zip(texts, range(20, 900, 105), strict=False)
+    ]
+    return Document((Page(*size, (Line(tuple(words)),)),))
+
+
+def test_text_stays_text_in_hocr_and_tsv():
+    document = one_line("<b>", "R&D", "-->", "=A1", '"so')
+    spans = ElementTree.fromstring(formats.hocr(document).encode()).findall(".//*[@class='ocrx_word']")
+    assert [span.text for span in spans] == [word.text for word in document.words]
+    assert spans[0].get("title") == "bbox 20 50 110 80; x_wconf 90"
+    rows = list(csv.DictReader(io.StringIO(formats.table(document)), delimiter="\t"))
+    assert [row["level"] for row in rows] == list("123455555")
+    assert [row["text"] for row in rows[4:]] == ["<b>", "R&D", "'-->", "'=A1", "'\"so"]
+    assert [rows[4][name] for name in ("left", "top", "width", "height", "conf")] == ["20", "50", "90", "30", "90.0"]
+
+
+def text_of(pdf):
+    texts = [sheet.get_textpage().get_text_range() for sheet in pdfium.PdfDocument(pdf)]
+    if shutil.which("pdftotext"):
+        poppler = subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True, check=True).stdout
+        assert poppler.decode().split() == " ".join(texts).split()
+    return [" ".join(text.split()) for text in texts]
+
+
+def test_a_searchable_pdf_of_an_image():
+    pdf = searchable_pdf(one_line("Crème", "(€5)", "Жук"), page(LINES))
+    assert text_of(pdf) == ["Crème (€5) Жук"]
+    picture = next(pdfium.PdfDocument(pdf)[0].get_objects())
+    assert picture.get_bitmap().to_pil().convert("RGB").tobytes() == page(LINES).tobytes()
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_a_pdf_keeps_its_pages_and_gains_only_what_it_lacked(reader, rotation):
+    scan = pdfium.PdfDocument(saved(page(LINES).rotate(rotation, expand=True), "PDF", resolution=200))
+    scan[0].set_rotation(rotation)
+    scan.save(original := io.BytesIO())
+    document = reader(original.getvalue())
+    pdf = searchable_pdf(document, original.getvalue())
+    assert text_of(pdf) == [" ".join(LINES)]
+    before, after = (pdfium.PdfDocument(data)[0].render().to_numpy().copy() for data in (original.getvalue(), pdf))
+    np.testing.assert_array_equal(before, after)
+    assert searchable_pdf(document, pdf) == pdf
