@@ -25,16 +25,16 @@ class Timing:
         return [json.loads(line)["text"] for line in self.output.split("\n") if line]
 
 
-def timed(*command):
+def timed(*command, status=0):
     """Wall time from start to exit, and the peak resident memory."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(map(str, command), stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, status
+        _, ending, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(ending)
         output.seek(0)
         errors.seek(0)
-        if status:
+        if process.returncode != status:
             sys.exit(f"{' '.join(map(str, command[:6]))} failed:\n{errors.read().decode()[-2000:]}")
         return Timing(
             seconds,

@@ -61,11 +61,11 @@ def test_the_generator_is_seeded_and_its_labels_are_true(synthetic, reader):
     assert heights.min() > 3
 
 
-@pytest.mark.parametrize("recipe", [ReaderRecipe, FinderRecipe])
-def test_a_stopped_run_resumes_exactly(recipe, synthetic):
+@pytest.mark.parametrize(("recipe", "size"), [(ReaderRecipe, ["tiny"]), (FinderRecipe, [])])
+def test_a_stopped_run_resumes_exactly(recipe, size, synthetic):
     def train(out, resume=False):
         run = loop.Run(Path(out), torch.device("cpu"), 1, steps=4, resume=resume, save_seconds=0)
-        return loop.train(lambda: recipe([], synthetic, None, 2), run)
+        return loop.train(lambda: recipe([], synthetic, None, 2, *size, torch.device("cpu")), run)
 
     assert [status.step for status in train("whole.safetensors")] == [1, 2, 3, 4]
     next(status for status in train("parts.safetensors") if status.step == 2)

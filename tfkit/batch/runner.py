@@ -166,7 +166,8 @@ class _Run:
         try:
             result, source = engine.join(parts), self._source(job)
             if not self.ledger and not self.request.json:
-                return self.task.render(result, *self.formats.values(), source)  # type: ignore[call-arg]
+                (format,) = self.formats.values()
+                return self.task.render(result, format, source)
             record = result.to_dict()
             rendered = {suffix: self.task.render(result, self.formats[suffix], source) for suffix in job.needed}
             for suffix, data in rendered.items():

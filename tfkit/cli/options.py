@@ -1,6 +1,7 @@
 """The options that segment, read-text and transcribe share."""
 
 import functools
+import gc
 import inspect
 import os
 import re
@@ -90,6 +91,7 @@ def tidy_process(quiet: bool = False) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    gc.set_threshold(200_000)  # importing torch makes a million objects, none of them garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's products here are tiny, and its idle threads spin
 
 

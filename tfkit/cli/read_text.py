@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import typer
@@ -28,12 +28,12 @@ class ReadText(Task):
     }
 
     common: Common
-    options: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)
 
     def settings(self) -> object:
         models = (
             catalog.fingerprint(self.common.model, "read-text"),
-            catalog.fingerprint(self.options["finder"], "find-text"),
+            catalog.fingerprint(self.options.get("finder"), "find-text"),
         )
         return [models, self.common.precision, self.options | {"finder": None}]
 

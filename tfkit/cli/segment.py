@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,9 +31,9 @@ class Segment(Task):
     }
 
     common: Common
-    only: list[str]
-    size: int | None
-    background: tuple[int, ...] | None
+    only: Sequence[str] = ()
+    size: int | None = None
+    background: tuple[int, ...] | None = None
 
     def _names(self) -> list[str]:
         names = classes.of_model(self.common.model)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Task = Literal["segment", "read-text", "find-text"]
 SCRATCH = "scratch"
-_BATCH_SIZES = {"segment": (16, 32), "read-text": (32, 1024), "find-text": (4, 32)}  # without CUDA, and with it
+_BATCH_SIZES = {"segment": (16, 32), "read-text": (64, 1024), "find-text": (6, 32)}  # without CUDA, and with it
 
 
 def train(
@@ -42,6 +42,9 @@ def train(
         Path | None,
         typer.Option(help="Text: fonts, words and photos to draw text from.", exists=True),
     ] = None,
+    reader_size: Annotated[
+        Literal["tiny", "small"], typer.Option(help="read-text, from scratch: 1 or 8 million parameters.")
+    ] = "tiny",
     decoder: Annotated[Literal["linear", "naive", "pup", "mla"], typer.Option(help="segment: the decoder.")] = "naive",
     tune: Annotated[int, typer.Option(min=0, max=12, help="segment: also tune this many top encoder blocks.")] = 0,
     size: Annotated[int, typer.Option(min=56, max=1036, help="segment: the side of the training crops.")] = 280,
@@ -77,7 +80,10 @@ def train(
             recipe = SegmenterRecipe(data, decoder, tune, size, samples, target)
         else:
             first = None if start == SCRATCH else catalog.locate(start, task)
-            recipe = (ReaderRecipe if task == "read-text" else FinderRecipe)(data, synthetic, first, samples)
+            if task == "read-text":
+                recipe = ReaderRecipe(data, synthetic, first, samples, reader_size, target)
+            else:
+                recipe = FinderRecipe(data, synthetic, first, samples, target)
         recipe.learning_rate = learning_rate or recipe.learning_rate
         return recipe
 

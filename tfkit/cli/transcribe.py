@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,8 +26,8 @@ class Transcribe(Task):
     streams_pipes = True
 
     common: Common
-    options: dict[str, Any]
-    layout: tuple[int, int]
+    options: dict[str, Any] = field(default_factory=dict)
+    layout: tuple[int, int] = (42, 2)
 
     def settings(self) -> object:
         return [catalog.fingerprint(self.common.model, "transcribe"), self.common.precision, self.options, self.layout]

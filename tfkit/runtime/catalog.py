@@ -117,20 +117,25 @@ def is_ready(entry: Entry) -> bool:
 
 
 def cached(repository: str, revision: str | None, name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """Follows the hub cache's documented layout, since importing the hub's own look-up takes a third of a second."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    path = try_to_load_from_cache(repository, name, revision=revision)
-    return Path(path) if isinstance(path, str) else None
+    folder = Path(HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+    if (branch := folder / "refs" / (revision or "main")).is_file():
+        revision = branch.read_text(encoding="ascii").strip()
+    path = folder / "snapshots" / str(revision) / name
+    return path if path.is_file() else None
+
+
+def _download(repository: str, revision: str | None, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # the hub's errors, its HTTP client's and the disk's share no base
+        raise ModelError(f"{repository}: cannot download {name}: {cause(error)[:300]}") from error
 
 
 def hub_files(repository: str, revision: str | None, names: tuple[str, ...]) -> list[Path]:
     """Files of a hub repository. Only those that are not in its cache touch the network."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return [
-            cached(repository, revision, name) or Path(hf_hub_download(repository, name, revision=revision))
-            for name in names
-        ]
-    except Exception as error:  # the hub's errors, its HTTP client's and the disk's share no base
-        raise ModelError(f"{repository}: cannot download it: {cause(error)}") from error
+    return [cached(repository, revision, name) or _download(repository, revision, name) for name in names]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -19,7 +20,6 @@ from tfkit.training.real_text import RealPage, load_pages
 from tfkit.training.synthetic import effects, pages
 from tfkit.training.synthetic.assets import Assets
 
-SIDE = 448
 REAL_SHARE = 0.5
 SMALLEST = 4.5
 """Lower text, in pixels, counts as neither text nor background."""
@@ -52,26 +52,26 @@ def targets(strips: np.ndarray, ignored: list[np.ndarray], shape: tuple[int, int
 
 
 class Pages(Sampler):
-    def __init__(self, sets: list[list[RealPage]], assets: Assets | None, size: int) -> None:
-        self.sets, self.assets, self.size = sets, assets, size
+    def __init__(self, sets: list[list[RealPage]], assets: Assets | None, size: int, side: int) -> None:
+        self.sets, self.assets, self.size, self.side = sets, assets, size, side
 
     def batch(self, rng: random.Random) -> Batch:
-        images, maps = [], []
+        side, images, maps = self.side, [], []
         for _ in range(self.size):
             if self.assets and (not self.sets or rng.random() > REAL_SHARE):
-                (image, strips), ignored = pages.page(rng, self.assets, SIDE), list[np.ndarray]()
+                (image, strips), ignored = pages.page(rng, self.assets, side), list[np.ndarray]()
             else:
                 (real,) = rng.choices(self.sets, [len(found) ** 0.6 for found in self.sets])
-                image, strips, ignored = _piece(rng, rng.choice(real))
+                image, strips, ignored = _piece(rng, rng.choice(real), side)
             for _ in range(rng.randint(1, 3) if rng.random() < 0.22 else 0):
                 image = cv2.rotate(image, cv2.ROTATE_90_CLOCKWISE)
-                strips, *ignored = (np.stack([SIDE - p[..., 1], p[..., 0]], -1) for p in (strips, *ignored))
+                strips, *ignored = (np.stack([side - p[..., 1], p[..., 0]], -1) for p in (strips, *ignored))
             images.append(255 - image if rng.random() < 0.06 else image)
-            maps.append(targets(strips, ignored, (SIDE, SIDE)))
+            maps.append(targets(strips, ignored, (side, side)))
         return {"images": np.stack(images), "maps": np.stack(maps)}
 
 
-def _piece(rng: random.Random, page: RealPage) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+def _piece(rng: random.Random, page: RealPage, side: int) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """A turned and scaled square of a real page, usually near one of its words."""
     h, w = page.image.shape[:2]
     scale, centre = effects.log_uniform(rng, 0.5, 1.3), np.array([rng.uniform(0, w), rng.uniform(0, h)])
@@ -79,37 +79,38 @@ def _piece(rng: random.Random, page: RealPage) -> tuple[np.ndarray, np.ndarray, 
         strip = rng.choice(list(page.strips))
         wanted = effects.log_uniform(rng, 8, 110) / float(geometry.measure(strip)[1])
         scale = min(2.8, max(0.3, math.sqrt(wanted * effects.log_uniform(rng, 0.4, 1.6))))
-        centre = strip.mean((0, 1)) + np.array([rng.uniform(-0.4, 0.4) for _ in range(2)]) * SIDE / scale
-    half = np.minimum(0.42 * SIDE / scale, (w / 2, h / 2))
+        centre = strip.mean((0, 1)) + np.array([rng.uniform(-0.4, 0.4) for _ in range(2)]) * side / scale
+    half = np.minimum(0.42 * side / scale, (w / 2, h / 2))
     centre = centre.clip(half, np.array([w, h]) - half)
     matrix = cv2.getRotationMatrix2D((0, 0), rng.gauss(0, rng.choice([0, 0, 3, 15])), scale)
     matrix[0] *= effects.log_uniform(rng, 0.8, 1.25)
-    matrix[:, 2] = SIDE / 2 - matrix[:, :2] @ centre
+    matrix[:, 2] = side / 2 - matrix[:, :2] @ centre
     over = 2 if scale < 0.7 else 1  # warping does not average
     sampling = matrix * over
     sampling[:, 2] += sampling[:, :2].sum(1) / 2 - 0.5
     border = page.image[0, 0].tolist() if rng.random() < 0.7 else [rng.randrange(256)] * 3
-    image = cv2.warpAffine(page.image, sampling, (SIDE * over, SIDE * over), borderValue=border)
-    image = cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    image = cv2.warpAffine(page.image, sampling, (side * over, side * over), borderValue=border)
+    image = cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)
     mixing = np.eye(3)[rng.sample(range(3), 3) if rng.random() < 0.3 else [0, 1, 2]]
     mixing = (mixing + (1 / 3 - mixing) * rng.choice([0, 0, rng.random(), 1])) * rng.uniform(0.6, 1.2)
     image = cv2.transform(image, np.column_stack([mixing, np.full(3, rng.uniform(-20, 30))]))
     if rng.random() < 0.3:
         image = effects.photographed(rng, image, 10, 100)
     strips, *ignored = (points @ matrix[:, :2].T + matrix[:, 2] for points in (page.strips, *page.ignored))
-    return image, strips[((strips.max((1, 2)) > 0) & (strips.min((1, 2)) < SIDE)).all(1)], ignored
+    return image, strips[((strips.max((1, 2)) > 0) & (strips.min((1, 2)) < side)).all(1)], ignored
 
 
 class FinderRecipe(Recipe):
     weight_decay = 0.05
 
-    def __init__(self, data: Sequence[Path], synthetic: Path | None, start: Path | None, batch_size: int) -> None:
+    def __init__(
+        self, data: Sequence[Path], synthetic: Path | None, start: Path | None, batch_size: int, device: torch.device
+    ) -> None:
         self.model = self.finder = weights.load_finder(start).requires_grad_() if start else Finder(FinderConfig())
         if not start:
             self.finder.head.bias.data[:4] = -3  # type: ignore[union-attr]  # most cells are not text
-        self.sampler = Pages(
-            [load_pages(folder) for folder in data], Assets(synthetic) if synthetic else None, batch_size
-        )
+        sets, assets = [load_pages(folder) for folder in data], Assets(synthetic) if synthetic else None
+        self.sampler = Pages(sets, assets, batch_size, 448 if device.type == "cuda" else 320)
         self.learning_rate = 3e-3 if not start else 2e-3 if synthetic else 3e-4
 
     def hidden_matrices(self) -> Iterable[Tensor]:

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -23,20 +23,41 @@ from tfkit.training.real_text import RealCrop, load_crops
 from tfkit.training.synthetic import effects, words
 from tfkit.training.synthetic.assets import Assets
 
-WIDTH_SHARES = {32: 0.08, 64: 0.35, 96: 0.26, 128: 0.19, 192: 0.08, 256: 0.04}
-SMALL = PtieConfig(
-    width=256, heads=8, hidden=1024, encoder_layers=6, decoder_layers=2, max_length=40, image_widths=(*WIDTH_SHARES,)
+WIDTHS = (32, 64, 96, 128, 192, 256)
+TINY = PtieConfig(
+    width=128, heads=8, hidden=384, encoder_layers=4, decoder_layers=1, max_length=40, image_widths=WIDTHS
 )
-REAL_SHARE = 0.16
+SIZES = {"tiny": TINY, "small": replace(TINY, width=256, hidden=1024, encoder_layers=6, decoder_layers=2)}
+
+
+@dataclass(frozen=True)
+class Diet:
+    width_shares: tuple[float, ...]
+    real_share: float
+    one_shape: bool
+    """Whether a step trains the experts of one patch shape, more often the tall one, rather than of both."""
+    ctc: tuple[float, float]
+    """The weight of the CTC loss at the start and at the end. It stops at zero."""
+
+
+# A CPU sees a hundredth of the crops that a GPU does, so it gets shorter and more real ones, and help for longer.
+FRUGAL = Diet((0.1, 0.46, 0.28, 0.12, 0.03, 0.01), 0.28, True, (1.5, 0.5))
+AMPLE = Diet((0.08, 0.35, 0.26, 0.19, 0.08, 0.04), 0.16, False, (1, -1))
 
 
 class Crops(Sampler):
     """Each batch has one of the model's input widths, and crops whose shape suits it."""
 
     def __init__(
-        self, sets: list[list[RealCrop]], assets: Assets | None, alphabet: Alphabet, config: PtieConfig, size: int
+        self,
+        sets: list[list[RealCrop]],
+        assets: Assets | None,
+        alphabet: Alphabet,
+        config: PtieConfig,
+        size: int,
+        diet: Diet,
     ) -> None:
-        self.assets, self.alphabet, self.config, self.size = assets, alphabet, config, size
+        self.assets, self.alphabet, self.config, self.size, self.diet = assets, alphabet, config, size, diet
         self.extra = "".join(character for character in alphabet.characters if character not in LATIN)
         widths = config.image_widths
         self.real: dict[int, list[tuple[RealCrop, bool]]] = {width: [] for width in widths}
@@ -54,13 +75,14 @@ class Crops(Sampler):
             raise UsageError(f"nothing to train on: no label has at most {config.max_length} characters")
         self.cumulative = {width: list(itertools.accumulate(chances[width])) for width in widths}
         self.real_shares = {width: sum(chances[width]) / (total or 1) for width in widths}
-        self.shares = {width: WIDTH_SHARES.get(width, 0.2) for width in widths} if assets else self.real_shares
+        usual = dict(zip(WIDTHS, diet.width_shares, strict=True))
+        self.shares = {width: usual.get(width, 0.2) for width in widths} if assets else self.real_shares
 
     def batch(self, rng: random.Random) -> Batch:
         config = self.config
         (width,) = rng.choices(config.image_widths, list(self.shares.values()))
         size = max(2, self.size * 128 // max(width, 128))
-        real = min(0.3, REAL_SHARE * self.real_shares[width] / self.shares[width]) if self.assets else 1
+        real = min(0.4, self.diet.real_share * self.real_shares[width] / self.shares[width]) if self.assets else 1
         lengths = 1 if width <= 64 else width // 22, min(config.max_length, round(width / 6.4))
         images = np.empty((size, config.image_height, width), np.uint8)
         tokens, caseless = np.zeros((size, config.max_length + 1), np.int64), np.zeros(size, bool)
@@ -75,7 +97,8 @@ class Crops(Sampler):
             images[n] = image if rng.random() < 0.55 else 255 - image
             ids = self.alphabet.encode("".join(character for character in text if character in self.alphabet))
             tokens[n, : len(ids)], longest = ids, max(longest, len(ids))
-        return {"images": images, "tokens": tokens[:, : longest + 1].copy(), "caseless": caseless}
+        shapes = np.array([int(rng.random() < 0.75)] if self.diet.one_shape else [0, 1])
+        return {"images": images, "tokens": tokens[:, : longest + 1].copy(), "caseless": caseless, "shapes": shapes}
 
 
 def _vary(rng: random.Random, crop: RealCrop) -> np.ndarray:
@@ -149,27 +172,38 @@ def _extend(model: Ptie, tokens: int) -> Ptie:
 
 
 class ReaderRecipe(Recipe):
-    def __init__(self, data: Sequence[Path], synthetic: Path | None, start: Path | None, batch_size: int) -> None:
+    def __init__(
+        self,
+        data: Sequence[Path],
+        synthetic: Path | None,
+        start: Path | None,
+        batch_size: int,
+        size: str,
+        device: torch.device,
+    ) -> None:
+        self.diet = AMPLE if device.type == "cuda" else FRUGAL
         sets = [load_crops(folder) for folder in data]
-        model, known = weights.load_reader(start) if start else (Ptie(SMALL), Alphabet(LATIN))
+        model, known = weights.load_reader(start) if start else (None, Alphabet(LATIN))
         new = sorted({character for crops in sets for crop in crops for character in crop.text} - set(known.characters))
         self.alphabet = Alphabet(known.characters + "".join(new))
-        if start:
+        if model:
             self.ptie = _extend(model, len(self.alphabet))
         else:
-            self.ptie = Ptie(replace(SMALL, tokens=len(self.alphabet)))
+            self.ptie = Ptie(replace(SIZES[size], tokens=len(self.alphabet)))
             _start_local(self.ptie)
         self.model = nn.ModuleDict({"ptie": self.ptie})
         # From scratch, CTC on the encoder's columns teaches it letters before attention has learnt where to look.
         self.ctc = (
-            None if start else nn.ModuleList(nn.Linear(SMALL.width, w // 4 * len(self.alphabet)) for _, w in PATCHES)
+            None
+            if start
+            else nn.ModuleList(nn.Linear(self.ptie.config.width, w // 4 * len(self.alphabet)) for _, w in PATCHES)
         )
         if self.ctc:
             self.model["ctc"] = self.ctc
         twins = [c.swapcase() if c.swapcase() in self.alphabet else c for c in self.alphabet.characters]
         self.model.register_buffer("twins", torch.tensor([END, *self.alphabet.encode("".join(twins))]))
         self.sampler = Crops(
-            sets, Assets(synthetic) if synthetic else None, self.alphabet, self.ptie.config, batch_size
+            sets, Assets(synthetic) if synthetic else None, self.alphabet, self.ptie.config, batch_size, self.diet
         )
         self.learning_rate = 2e-3 if not start else 1e-3 if synthetic else 2e-4
 
@@ -187,8 +221,9 @@ class ReaderRecipe(Recipe):
         lengths = (words != END).sum(1)
         counted = torch.arange(words.shape[1], device=words.device) <= lengths[:, None]
         targets = (words, reverse(words))
-        losses = []
-        for i, (h, _) in enumerate(PATCHES):
+        shapes = batch["shapes"].tolist() if self.diet.one_shape else [0, 1]  # reading a GPU's copy would stall it
+        losses, ctc_weight = [], float(np.interp(progress, (0, 1), self.diet.ctc))
+        for i in shapes:
             memory, table = self.ptie.encode(batch["images"], i)
             for j in DIRECTIONS:
                 target = targets[j]
@@ -197,14 +232,14 @@ class ReaderRecipe(Recipe):
                 right, other_case = log_p.gather(2, torch.stack([target, twin], -1)).unbind(-1)
                 right = torch.where(batch["caseless"][:, None] & (twin != target), right.logaddexp(other_case), right)
                 losses.append(-(right * counted).sum() / counted.sum())
-            if self.ctc and progress < 0.5:
-                columns = memory.unflatten(1, (self.ptie.config.image_height // h, -1)).mean(1)
+            if self.ctc and ctc_weight > 0:
+                columns = memory.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
                 log_p = self.ctc[i](columns).view(len(words), -1, len(self.alphabet)).float().log_softmax(-1)
                 frames = torch.full_like(lengths, log_p.shape[1])
                 folded = torch.minimum(words, twins[words])
                 ctc = F.ctc_loss(log_p.transpose(0, 1), folded, frames, lengths, zero_infinity=True)
-                losses.append(ctc * (1 - 2 * progress))
-        return torch.stack(losses).sum() / 4
+                losses.append(ctc * ctc_weight)
+        return torch.stack(losses).sum() / (len(shapes) * len(DIRECTIONS))
 
     def export(self) -> Checkpoint:
         settings = {"alphabet": self.alphabet.characters}

@@ -21,6 +21,7 @@ from tfkit.runtime import catalog, checkpoint, int8
 from tfkit.runtime.atomic import replacing
 from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.precision import DTYPES, dense_layers
+from tfkit.runtime.threads import Ahead
 
 CACHE_VERSION = 1
 
@@ -147,7 +148,8 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
     key = f"{CACHE_VERSION} {path.resolve()} {status.st_size} {status.st_mtime_ns} {allowed}"
     cache = catalog.cache_folder() / f"int8-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:20]}.safetensors"
     with contextlib.suppress(OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError):
-        _fill_int8(model := skeleton(config), _cached_tensors(cache))
+        with contextlib.closing(Ahead(_cached_tensors(cache), 32)) as cached:  # read while the last is packed
+            _fill_int8(model := skeleton(config), cached)
         return model
 
     model, tensors = skeleton(config), {}
