@@ -32,7 +32,7 @@ def records(done):
 
 
 def bare(text):
-    return " ".join(re.sub(r"[^\w\s]", "", text.lower()).replace("9", "nine").split())
+    return " ".join(re.sub(r"[^\w\s]", "", text.lower()).replace("9", "nine").replace("every one", "everyone").split())
 
 
 def speech():
