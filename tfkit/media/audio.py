@@ -60,8 +60,10 @@ def read_audio(
     # MP4 may keep its index at the end, so it cannot be read from a pipe as it comes.
     with opened(source, rewindable=_is_mp4) as file:
         _check_wav(file)
+        # Before version 19, PyAV fails on a tag that is not UTF-8 unless it is told not to.
+        lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
-            container = av.open(_Unnamed(file), "r", options=_OPTIONS, metadata_errors="replace")  # type: ignore[call-overload]
+            container = av.open(_Unnamed(file), "r", options=_OPTIONS, **lenient)  # type: ignore[call-overload]
         except av.FFmpegError as error:
             raise InputError("not audio or video in a known format, or its header is damaged or missing") from error
         with container:

@@ -13,6 +13,7 @@ from tfkit.errors import UsageError
 from tfkit.media.image import ImageSource
 from tfkit.media.pages import Sheet, read_pages
 from tfkit.media.text import visible
+from tfkit.models.finder import CELL
 from tfkit.read_text import geometry, layout, weights
 from tfkit.read_text.alphabet import UNREADABLE
 from tfkit.read_text.finding import Found, find_words
@@ -75,7 +76,10 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         return 160 if self.device.type == "cpu" else 2000
 
     def _maps(self, image: np.ndarray) -> np.ndarray:
-        return finite(self.finder(stack_on(self.device, [image])))[0].float().cpu().numpy()
+        h, w = image.shape[:2]
+        if self.device.type != "cpu":  # each new shape costs a GPU's libraries a new plan
+            image = cv2.copyMakeBorder(image, 0, -h % 256, 0, -w % 256, cv2.BORDER_REPLICATE)
+        return finite(self.finder(stack_on(self.device, [image])))[0, :, : h // CELL, : w // CELL].float().cpu().numpy()
 
     def _run(self, units: list[Sheet]) -> list[Page]:
         found, crops = zip(*map(self._whole if self._crop else self._find, units), strict=True)

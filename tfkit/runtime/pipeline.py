@@ -64,6 +64,8 @@ class Pipeline(abc.ABC, Generic[Source, Unit, Part, Result]):
         self._lock, self._running = threading.Lock(), 0
         self._in_fp32: Self | None = None
         self._budget = self._full_batch()
+        if self.device.type == "cuda":  # cuDNN's attention is planned anew for each shape, at a tenth of a second each
+            torch.backends.cuda.enable_cudnn_sdp(False)
         with torch.inference_mode():
             networks = self._load(self._locate())
         if self.device.type == "cpu":

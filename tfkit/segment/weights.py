@@ -87,5 +87,5 @@ def load(path: Path) -> tuple[Setr, Settings]:
         # A tuned matrix is stored as a low-rank change to the hub's.
         for name in [name.removesuffix(".up") for name in tensors if name.endswith(".up")]:
             up, down = (tensors.pop(f"{name}.{factor}").float() for factor in ("up", "down"))
-            tensors[name] = torch.addmm(tensors[name], up, down)
+            tensors[name] = torch.addmm(tensors[name].float(), up, down)
         return checkpoint.build(Setr, config, tensors), settings
