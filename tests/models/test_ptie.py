@@ -72,13 +72,13 @@ def test_each_expert_follows_the_equations(model, images, i, j, training):
     tokens = torch.tensor([[0, 3, 1, 5], [0, 2, 2, 6]])
     wanted = torch.stack([plain_expert(model, image, i, j, word) for image, word in zip(images, tokens, strict=False)])
     model.requires_grad_(training)  # which takes the other form of the attention
-    scores = model.decode(*model.encode(images[:2], i), j, tokens)
+    scores = model.decode(model.encode(images[:2], i), j, tokens)
     model.requires_grad_(False)
     torch.testing.assert_close(scores, wanted, atol=1e-5, rtol=0)
 
 
 def test_the_highest_product_of_probabilities_wins(model, images):
-    words, scores = model.read(images)
+    words, scores = model.read([images[:5], images[5:]])
     candidates = [[plain_greedy(model, image, i, j) for i, j in EXPERTS] for image in images]
     assert len({options.index(max(options)) for options in candidates}) > 1
     assert [[token for token in word if token] for word in words.tolist()] == [max(c)[1] for c in candidates]
@@ -86,7 +86,7 @@ def test_the_highest_product_of_probabilities_wins(model, images):
 
 
 def test_a_sure_first_expert_is_not_second_guessed(model, images):
-    _, scores = model.read(images, sure=0)
+    _, scores = model.read([images], sure=0)
     assert scores.tolist() == pytest.approx([plain_greedy(model, image, 1, 0)[0] for image in images], rel=1e-3)
 
 

@@ -1,9 +1,11 @@
 """The options that segment, read-text and transcribe share."""
 
+import ctypes
 import functools
 import gc
 import inspect
 import os
+import platform
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -93,6 +95,11 @@ def tidy_process(quiet: bool = False) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     gc.set_threshold(200_000)  # importing torch makes a million objects, none of them garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's products here are tiny, and its idle threads spin
+    if platform.libc_ver()[0] == "glibc":
+        # Left alone, malloc hands each freed activation back to the kernel, and faults it in again a layer later.
+        mmap_threshold, trim_threshold, libc = -3, -1, ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 16 << 20)
+        libc.mallopt(trim_threshold, 64 << 20)
 
 
 def with_common(command: Callable[..., int]) -> Callable[..., int]:

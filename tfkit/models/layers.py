@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,11 +13,15 @@ class Dense(nn.Linear):
     """A Linear that carries enough of the work to be worth running in int8."""
 
 
+def gelu(x: Tensor) -> Tensor:
+    return F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
+
+
 class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int, activation: Activation, bias: bool = True) -> None:
         super().__init__()
         self.fc1 = Dense(width, hidden, bias)
-        self.act = nn.GELU() if activation == "gelu" else nn.SiLU(inplace=True)
+        self.act = gelu if activation == "gelu" else nn.SiLU(inplace=True)
         self.fc2 = Dense(hidden, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ PATCHES = ((4, 8), (8, 4))
 """Height and width of patch shape i."""
 DIRECTIONS = (0, 1)
 """Left to right, right to left."""
+CPU_PATCHES = 512
 
 
 @dataclass(frozen=True)
@@ -95,20 +96,36 @@ class DecoderBlock(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(width, config.hidden), nn.GELU(), nn.Linear(config.hidden, width))
 
     def remember(self, memory: Tensor) -> Tensor:
-        return split_heads(self.cross_kv(memory), 2 * self.heads)  # keys and values, (B, 2 H, N, d)
+        """Keys and values (B, 2 H, N, d), laid out for being read at every step."""
+        return split_heads(self.cross_kv(memory), 2 * self.heads).contiguous()
 
     def forward(
-        self, x: Tensor, memory: Tensor, own: Positions, cross: Positions, past: Tensor | None = None
+        self, x: Tensor, memories: list[Tensor], own: Positions, cross: list[Positions], past: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Run whole words, or one character after the keys and values in `past`."""
+        """Run whole words, or one character after the keys and values in `past`.
+
+        The rows of `x` come in groups, one for each crop width, and each has its memory and cross positions.
+        """
         q, kv = split_heads(self.qkv(self.norm1(x)), 3 * self.heads).split([self.heads, 2 * self.heads], 1)
         if past is not None:
             kv = torch.cat([past, kv], 2)
         k, v = kv.chunk(2, 1)
         x = x + self.proj(attend(q, k, v, own, causal=past is None))
-        k, v = memory.chunk(2, 1)
-        x = x + self.cross_proj(attend(split_heads(self.cross_q(self.norm2(x)), self.heads), k, v, cross))
+        queries = split_heads(self.cross_q(self.norm2(x)), self.heads).split([len(memory) for memory in memories])
+        seen = [
+            attend(q, memory[:, : self.heads], memory[:, self.heads :], positions)
+            for q, memory, positions in zip(queries, memories, cross, strict=True)
+            if len(memory)
+        ]
+        x = x + self.cross_proj(torch.cat(seen))
         return x + self.mlp(self.norm3(x)), kv
+
+
+class Memory(NamedTuple):
+    """The encoder's output (B, N, D) for crops of one width, and the positions P_i (N, D) of their patches."""
+
+    patches: Tensor
+    positions: Tensor
 
 
 class Ptie(nn.Module):
@@ -135,85 +152,92 @@ class Ptie(nn.Module):
             if not table.is_meta:
                 nn.init.normal_(table, std=0.5)
 
-    def encode(self, images: Tensor, i: int) -> tuple[Tensor, Tensor]:
-        """Grey crops (B, height, width) to their memory (B, N, D) and its positions P_i (N, D)."""
+    def encode(self, images: Tensor, i: int) -> Memory:
+        """Grey crops (B, height, width), seen as patches of shape i."""
         h, w = PATCHES[i]
         x = images.float()
         x = (x - x.mean((1, 2), keepdim=True)) / (x.std((1, 2), keepdim=True) + 2)
         x = x.unfold(1, h, h).unfold(2, w, w).flatten(3).flatten(1, 2)
         x = self.patch_embed[i](x.to(self.char_embed.dtype)).to(self.char_embed.dtype)
         table = self.patch_positions[str(images.shape[-1])][i]
-        positions = self.alpha_enc(table, table)
-        for block in self.encoder:
-            x = block(x, positions)
-        return self.encoder_norm(x), table
+        positions, encoded = self.alpha_enc(table, table), []
+        # A CPU is much faster on a few crops at a time, whose activations stay in its cache.
+        for part in x.split(max(1, CPU_PATCHES // len(table))) if x.is_cpu and not x.requires_grad else [x]:
+            for block in self.encoder:
+                part = block(part, positions)
+            encoded.append(self.encoder_norm(part))
+        return Memory(torch.cat(encoded), table)
 
-    def _prepare(self, memory: Tensor, table: Tensor, j: int) -> tuple[list[Tensor], Positions, Positions]:
+    def _prepare(self, memories: list[Memory], j: int) -> tuple[list[list[Tensor]], Positions, list[Positions]]:
         chars = self.char_positions[j]
-        memories = [block.remember(memory) for block in self.decoder]  # type: ignore[operator]
-        return memories, self.alpha_dec(chars, chars), self.alpha_cross(chars, table)
+        remembered = [[block.remember(m.patches) for m in memories] for block in self.decoder]  # type: ignore[operator]
+        return remembered, self.alpha_dec(chars, chars), [self.alpha_cross(chars, m.positions) for m in memories]
 
-    def decode(self, memory: Tensor, table: Tensor, j: int, tokens: Tensor) -> Tensor:
+    def decode(self, memory: Memory, j: int, tokens: Tensor) -> Tensor:
         """Scores (B, L, tokens) for the character after each of `tokens`."""
-        memories, own, cross = self._prepare(memory, table, j)
+        remembered, own, (cross,) = self._prepare([memory], j)
         length = tokens.shape[1]
         own = Positions(own.query[:, :length], own.key[:, :length])
         cross = Positions(cross.query[:, :length], cross.key)
         x = F.embedding(tokens, self.char_embed[j])
-        for block, remembered in zip(self.decoder, memories, strict=True):
-            x, _ = block(x, remembered, own, cross)
+        for block, memories in zip(self.decoder, remembered, strict=True):
+            x, _ = block(x, memories, own, [cross])
         return self.head(self.decoder_norm(x))
 
-    def greedy(self, memory: Tensor, table: Tensor, j: int, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def greedy(self, memories: list[Memory], j: int, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One expert's words (B, max_length + 1), in its own order and padded with 0, and their log scores."""
-        memories, own, cross = self._prepare(memory, table, j)
-        count, steps = len(memory), self.config.max_length + 1
-        words = torch.zeros(count, steps, dtype=torch.long, device=memory.device)
-        scores = torch.zeros(count, device=memory.device)
-        rows = torch.arange(count, device=memory.device)
-        token, ended = words[:, 0], torch.zeros_like(rows, dtype=torch.bool)
-        pasts = [remembered[:, :, :0] for remembered in memories]
+        remembered, own, cross = self._prepare(memories, j)
+        count, steps, device = sum(len(m.patches) for m in memories), self.config.max_length + 1, own.key.device
+        words, scores = torch.zeros(count, steps, dtype=torch.long, device=device), torch.zeros(count, device=device)
+        rows = torch.arange(count, device=device)
+        token, going = words[:, 0], torch.ones_like(rows, dtype=torch.bool)
+        pasts = [torch.cat([kv[:, :, :0] for kv in layer]) for layer in remembered]
         for t in range(steps):
             x = F.embedding(token[:, None], self.char_embed[j])
             own_t = Positions(own.query[:, t : t + 1], own.key[:, : t + 1])
-            cross_t = Positions(cross.query[:, t : t + 1], cross.key)
+            cross_t = [Positions(query[:, t : t + 1], key) for query, key in cross]
             for n, block in enumerate(self.decoder):
-                x, pasts[n] = block(x, memories[n], own_t, cross_t, pasts[n])
+                x, pasts[n] = block(x, remembered[n], own_t, cross_t, pasts[n])
             log_p = self.head(self.decoder_norm(x[:, 0])).float().log_softmax(-1)
             best, token = (log_p if banned is None else log_p.masked_fill(banned, -math.inf)).max(-1)
-            words[rows, t] = token.masked_fill(ended, 0)
-            scores[rows] += best.masked_fill(ended, 0)
-            ended = ended | (token == 0)
-            going = (~ended).nonzero()[:, 0]
-            if not len(going):
+            words[rows, t] = token * going
+            scores[rows] += best * going
+            going = going & (token != 0)
+            if not (left := int(going.sum())):
                 break
-            if len(going) <= len(rows) // 2:  # copying the caches pays only once many rows have ended
-                rows, token, ended = rows[going], token[going], ended[going]
-                memories, pasts = [m[going] for m in memories], [p[going] for p in pasts]
+            if left <= 0.6 * len(rows):  # copying the caches pays only once many rows have ended
+                kept = going.split([len(kv) for kv in remembered[0]])
+                remembered = [list(map(_only, layer, kept)) for layer in remembered]
+                rows, token, pasts, going = rows[going], token[going], [past[going] for past in pasts], going[going]
         return words, scores
 
-    def read(self, images: Tensor, sure: float = math.inf, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def read(self, groups: list[Tensor], sure: float = math.inf, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The word, left to right, of the expert whose product of probabilities is highest, and that product.
 
-        Further experts are asked only about crops whose best product so far is under `sure`.
+        Each group is crops of one width. Further experts are asked only about crops whose best
+        product so far is under `sure`.
         """
-        words = torch.zeros(len(images), self.config.max_length + 1, dtype=torch.long, device=images.device)
-        best = torch.full((len(images),), -1.0, device=images.device)
+        sizes, device = [len(images) for images in groups], groups[0].device
+        words = torch.zeros(sum(sizes), self.config.max_length + 1, dtype=torch.long, device=device)
+        best = torch.full((sum(sizes),), -1.0, device=device)
         for i in reversed(range(len(PATCHES))):  # tall patches first: they suit most words
-            rows = (best < sure).nonzero()[:, 0]
-            if not len(rows):
-                break
-            memory, table = self.encode(images[rows], i)
+            unsure = best < sure
+            asked = map(_only, groups, unsure.split(sizes))
+            rows, memories = unsure.nonzero()[:, 0], [self.encode(images, i) for images in asked if len(images)]
             for j in DIRECTIONS:
-                unsure = best[rows] < sure
-                if not unsure.any():
+                if not (unsure := best[rows] < sure).any():
                     break
-                rows, memory = rows[unsure], memory[unsure]
-                found, scores = self.greedy(memory, table, j, banned)
+                kept = zip(memories, unsure.split([len(m.patches) for m in memories]), strict=True)
+                rows, memories = rows[unsure], [Memory(_only(m.patches, k), m.positions) for m, k in kept if k.any()]
+                found, scores = self.greedy(memories, j, banned)
                 better = ~(scores.exp() <= best[rows])  # true for NaN, which the caller must see
                 words[rows[better]] = (reverse(found) if j else found)[better]
                 best[rows[better]] = scores.exp()[better]
         return words, best
+
+
+def _only(rows: Tensor, kept: Tensor) -> Tensor:
+    return rows if kept.all() else rows[kept]
 
 
 def reverse(words: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ LEAST_PIXELS, MOST_ZOOM = 160_000, 2.0
 MOST_PIXELS = 40_000_000
 BLIND, CLOSER = 0.42, 0.6
 """At a scale under the first, small print can vanish altogether, so the page is seen again at the second."""
-SMALL, COMFORTABLE = 8.0, 13.0
+SMALL, COMFORTABLE = 7.0, 13.0
 """Text heights in pixels: too low to trust, and what such text is enlarged to."""
-THRESHOLD = 0.45
+THRESHOLD, LIKELY = 0.45, 0.62
+"""The least probability of a cell of a core, and the least mean over a core. Fainter ones are texture."""
 TILE, OVERLAP = 1536, 96
 
 Network = Callable[[np.ndarray], np.ndarray]
@@ -89,11 +90,9 @@ def to_strips(maps: np.ndarray) -> Found:
     edges = middle[:, None] + 0.5j * (tangent / abs(tangent))[:, None] * np.array([-1, 1])[:, None]
     edges = edges * (direction * height)[:, None, None] + centre[:, None, None]
     # A real core is half as high as its text; specks on a large letter claim a height that they lack.
-    solid = mass * CELL**2 > 0.025 * height**2
-    return Found(
-        np.stack([edges.real, edges.imag], -1).astype(np.float32)[solid],
-        (mass / np.bincount(word, minlength=count))[solid],
-    )
+    scores = mass / np.bincount(word, minlength=count)
+    solid = (mass * CELL**2 > 0.025 * height**2) & (scores >= LIKELY)
+    return Found(np.stack([edges.real, edges.imag], -1).astype(np.float32)[solid], scores[solid])
 
 
 def _settle(claimed: np.ndarray, axis: np.ndarray, height: np.ndarray) -> np.ndarray:
@@ -145,7 +144,7 @@ def find_words(network: Network, image: np.ndarray) -> Found:
     while True:
         found = _look(network, image, scale)
         heights = measure(found.strips)[1] * scale
-        small = heights[(heights < SMALL) & (found.scores > 0.6)]
+        small = heights[heights < SMALL]
         closer = CLOSER if scale < BLIND else 0.0
         if len(small) > min(12, 0.1 * len(heights)):
             closer = max(closer, scale * COMFORTABLE / float(np.median(small)))

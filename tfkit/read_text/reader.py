@@ -28,8 +28,8 @@ MARGIN = 0.14, 0.1
 """Kept around a found word, past its ends and its sides, in text heights."""
 DOUBTFUL = 0.5
 """A reading less likely than this is tried again with the crop turned."""
-PLAUSIBLE = 0.25
-"""By default, the least confidence of a word that the finder was not sure of either."""
+PLAUSIBLE = (0.65, 0.85), (0.85, 0.2)
+"""By default, the less sure the finder was of a word, the surer its reading must be: its scores, and their bars."""
 
 
 class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
@@ -124,7 +124,7 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
             return bool(reading.text) and _merit(reading) >= self._min_confidence
         if self._crop or not reading.text:
             return bool(reading.text)
-        return reading.confidence >= PLAUSIBLE
+        return bool(reading.confidence >= np.interp(score, *PLAUSIBLE))
 
     def _page(self, sheet: Sheet, found: Found, read: list[tuple[Reading, int]]) -> Page:
         strips, words = [], []

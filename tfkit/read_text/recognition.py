@@ -1,6 +1,6 @@
 """Reading crops of any shape with PTIE, in batches of one width."""
 
-import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tfkit.read_text.alphabet import END, Alphabet
 from tfkit.runtime.device import stack_on
 from tfkit.runtime.pipeline import finite
 
-SURE = 0.9
+SURE = 0.8
 """A reading this likely is not put to the other experts."""
 LONGEST = 12
 """A crop more than this many times as wide as high is read in pieces."""
@@ -65,17 +65,17 @@ class Recognizer:
         return joined
 
     def _read_words(self, crops: list[np.ndarray]) -> list[Reading]:
-        config, by_width = self.network.config, collections.defaultdict(list)
-        for n, crop in enumerate(crops):
-            by_width[
-                geometry.fitting_width(crop.shape[1] / len(crop), config.image_height, config.image_widths)
-            ].append(n)
+        height, widths = self.network.config.image_height, self.network.config.image_widths
+        fitted = [geometry.fit(c, height, geometry.fitting_width(c.shape[1] / len(c), height, widths)) for c in crops]
+        order = sorted(range(len(crops)), key=lambda n: fitted[n].shape[1])
+        # A batch's keys and values are what takes memory, and they grow with its crops' total width.
+        totals = itertools.accumulate(fitted[n].shape[1] for n in order)
+        budget = 10_000 if self.device.type == "cpu" else 300_000
         readings: dict[int, Reading] = {}
-        for width, members in by_width.items():
-            size = (16_384 if self.device.type == "cpu" else 262_144) // width
-            for chunk in (members[at : at + size] for at in range(0, len(members), size)):
-                images = stack_on(self.device, [geometry.fit(crops[n], config.image_height, width) for n in chunk])
-                words, scores = self.network.read(images, SURE, self.banned)
-                for n, word, score in zip(chunk, words.tolist(), finite(scores).tolist(), strict=True):
-                    readings[n] = Reading(self.alphabet.decode(word), score)
+        for _, members in itertools.groupby(zip(order, totals, strict=True), lambda pair: pair[1] // budget):
+            batch = [n for n, _ in members]
+            alike = itertools.groupby((fitted[n] for n in batch), np.shape)
+            words, scores = self.network.read([stack_on(self.device, list(g)) for _, g in alike], SURE, self.banned)
+            for n, word, score in zip(batch, words.tolist(), finite(scores).tolist(), strict=True):
+                readings[n] = Reading(self.alphabet.decode(word), score)
         return [readings[n] for n in range(len(crops))]

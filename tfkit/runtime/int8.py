@@ -33,7 +33,8 @@ class Int8Dense(nn.Module):
         super().__init__()
         self.packed = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
         self.scale, self.bias = scale, None if bias is None else bias.detach().float()
-        self.zeros, self.offset = torch.zeros(len(scale), dtype=torch.long), torch.tensor(128.5)
+        self.zeros = torch.zeros(len(scale), dtype=torch.long)
+        self.offset = torch.full((weight.shape[1],), 128.5)  # as a scalar it would keep addcmul from vectorising
 
     def multiply(self, rows: Tensor) -> Tensor:
         """Rows of bytes in which 128 stands for zero."""
@@ -44,7 +45,8 @@ class Int8Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
-        y = self.multiply(torch.addcmul(self.offset, rows, step.reciprocal()).to(torch.uint8))
+        # The cast from float straight to bytes is not vectorised either.
+        y = self.multiply(torch.addcmul(self.offset, rows, step.reciprocal()).int().to(torch.uint8))
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
         return y.view(*x.shape[:-1], -1)
 

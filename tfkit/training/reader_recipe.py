@@ -224,16 +224,16 @@ class ReaderRecipe(Recipe):
         shapes = batch["shapes"].tolist() if self.diet.one_shape else [0, 1]  # reading a GPU's copy would stall it
         losses, ctc_weight = [], float(np.interp(progress, (0, 1), self.diet.ctc))
         for i in shapes:
-            memory, table = self.ptie.encode(batch["images"], i)
+            memory = self.ptie.encode(batch["images"], i)
             for j in DIRECTIONS:
                 target = targets[j]
-                log_p = self.ptie.decode(memory, table, j, F.pad(target[:, :-1], (1, 0))).float().log_softmax(-1)
+                log_p = self.ptie.decode(memory, j, F.pad(target[:, :-1], (1, 0))).float().log_softmax(-1)
                 twin = twins[target]
                 right, other_case = log_p.gather(2, torch.stack([target, twin], -1)).unbind(-1)
                 right = torch.where(batch["caseless"][:, None] & (twin != target), right.logaddexp(other_case), right)
                 losses.append(-(right * counted).sum() / counted.sum())
             if self.ctc and ctc_weight > 0:
-                columns = memory.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
+                columns = memory.patches.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
                 log_p = self.ctc[i](columns).view(len(words), -1, len(self.alphabet)).float().log_softmax(-1)
                 frames = torch.full_like(lengths, log_p.shape[1])
                 folded = torch.minimum(words, twins[words])
