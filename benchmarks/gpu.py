@@ -2,6 +2,7 @@
 
     python benchmarks/gpu.py DATA/coco-dev DATA/words-iiit5k-dev DATA/speech-librispeech-dev
 
+transformers may ask for librosa.
 Speech uses random weights of Parakeet's shape on both sides, so nothing large is downloaded.
 """
 

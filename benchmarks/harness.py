@@ -6,7 +6,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,22 +24,24 @@ class Timing:
         return [json.loads(line)["text"] for line in self.output.split("\n") if line]
 
 
+# A process inherits its parent's peak memory, so each is started from this small one.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print(file=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, status, file=sys.stderr)
+"""
+
+
 def timed(*command, status=0):
     """Wall time from start to exit, and the peak resident memory."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(map(str, command), stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
-        _, ending, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(ending)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode != status:
-            sys.exit(f"{' '.join(map(str, command[:6]))} failed:\n{errors.read().decode()[-2000:]}")
-        return Timing(
-            seconds,
-            usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10),
-            output.read().decode("utf-8", "replace"),
-        )
+    arguments = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
+    seconds, memory, ending = map(float, done.stderr.split()[-3:])
+    if ending != status:
+        sys.exit(f"{' '.join(arguments[3:9])} failed:\n{done.stderr[-2000:]}")
+    return Timing(seconds, memory / (1 << 20 if sys.platform == "darwin" else 1 << 10), done.stdout)
 
 
 def tfkit(*arguments):

@@ -18,9 +18,10 @@ def read(source, **options):
 
 
 def likeness(samples):
-    """How well the loudness follows the sample's, allowing for a codec's delay."""
-    heard, wanted = levels(samples, 3).clip(-45), levels(SPEECH, 3).clip(-45)[:300]
-    return max(np.corrcoef(heard[delay : delay + 300], wanted)[0, 1] for delay in range(6))
+    """How well the loudness under 3 kHz follows the sample's, allowing for a codec's delay."""
+    low = (soxr.resample(soxr.resample(sound, 16000, 6000), 6000, 16000) for sound in (samples[0], SPEECH))
+    heard, wanted = (levels(sound, 3).clip(-50) for sound in low)
+    return max(np.corrcoef(heard[delay : delay + 300], wanted[:300])[0, 1] for delay in range(6))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def likeness(samples):
 def test_containers_rates_and_depths(container, codec, rate):
     samples = read(encoded([soxr.resample(SPEECH, 16000, rate)], container, codec, rate))
     assert samples.shape[1] == pytest.approx(len(SPEECH), abs=2400)
-    assert likeness(samples) > (0.95 if rate > 8000 else 0.8)
+    assert likeness(samples) > 0.95
 
 
 @pytest.mark.parametrize("gains", [(0, 1), (1, -1), (1, 1), (0, 0, 0, 0, 0, 1, 0, 0)])

@@ -176,7 +176,7 @@ class _Converter:
                 raise InputError(f"cannot use {frame.layout.nb_channels} channels at {frame.sample_rate} Hz")
             self._kind, self._layout = kind, self._layout or frame.layout
             self.channels = self._layout.nb_channels
-            self._resampler = av.AudioResampler("flt", self._layout, SAMPLE_RATE)
+            self._resampler = av.AudioResampler("flt", self._layout, SAMPLE_RATE, frame_size=SAMPLE_RATE)
         frame.pts = None
         yield from self._blocks(frame)
 

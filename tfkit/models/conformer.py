@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from tfkit.models.layers import Dense, FeedForward, merge_heads, split_heads
 
 SUBSAMPLING = 8
+_CHUNK = 32 * SUBSAMPLING
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class Subsampling(nn.Module):
         self.linear = nn.Linear(c * config.mels // SUBSAMPLING, config.width)
 
     def forward(self, features: Tensor, lengths: Tensor | None) -> tuple[Tensor, Group]:
+        if lengths is None and features.is_cpu:
+            # A whole window's first maps take 100 MB. An output frame needs only the one before it as context.
+            starts = range(0, features.shape[1], _CHUNK)
+            chunks = (self._convolve(features[:, max(0, at - SUBSAMPLING) : at + _CHUNK], None)[0] for at in starts)
+            x, padding = torch.cat([chunk[:, bool(n) :] for n, chunk in enumerate(chunks)], 1), None
+        else:
+            x, padding = self._convolve(features, lengths)
+        return self.linear(x), Group(len(x), x.shape[1], padding)
+
+    def _convolve(self, features: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
         x, padding = features.unsqueeze(-1).permute(0, 3, 1, 2), None  # one channel, last in memory
         for n, strided in enumerate(self.strided):
             x = strided(x)
@@ -74,8 +85,7 @@ class Subsampling(nn.Module):
                 lengths = (lengths + 1) // 2
                 padding = _past_end(lengths, x.shape[2])
                 x.masked_fill_(padding[:, None, :, None], 0)
-        x = self.linear(x.transpose(1, 2).flatten(2))
-        return x, Group(len(x), x.shape[1], padding)
+        return x.transpose(1, 2).flatten(2), padding
 
 
 class RelativeAttention(nn.Module):

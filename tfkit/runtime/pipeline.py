@@ -79,8 +79,8 @@ class Pipeline(abc.ABC, Generic[Source, Unit, Part, Result]):
 
     @property
     def finishers(self) -> int:
-        """How many threads it takes to decode inputs, or to finish results, as fast as the model runs."""
-        return min(self.threads, 2 + self.threads // 8) if self.device.type == "cpu" else self.threads
+        """Threads for decoding inputs, and for finishing results. With more, they starve each other of the GIL."""
+        return min(self.threads, 2 + self.threads // 8)
 
     def _locate(self) -> Path:
         return catalog.locate(self._model_name, self.task)
