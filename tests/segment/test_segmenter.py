@@ -77,6 +77,6 @@ def test_edges_follow_the_photo_and_not_the_grid():
         Image.fromarray(disc.astype(np.float32)).resize((20, 20)).resize((140, 140), Image.Resampling.BILINEAR)
     )
     guide = refine.Guide(np.asarray(photo.resize((140, 140))))
-    mask = refine.label(photo, guide, np.stack([1 - blocky, blocky]), np.array([0, 7]))
+    mask = refine.label(photo, guide, np.stack([1 - blocky, blocky]), np.uint8([0, 7]))
     assert ((mask == 7) != disc).sum() < 100
     assert ((refine.matte(photo, guide, blocky) > 127) != disc).sum() < 100

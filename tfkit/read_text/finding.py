@@ -96,17 +96,18 @@ def to_strips(maps: np.ndarray) -> Found:
 
 
 def _settle(claimed: np.ndarray, axis: np.ndarray, height: np.ndarray) -> np.ndarray:
-    """Unit reading directions. Short or doubtful words, such as "8" or "NO", follow a page that has one."""
+    """Unit reading directions. Where a page's words lie along one axis they all run one way, by their vote."""
+    is_long, weights = abs(axis) > 0.4 * height, np.minimum(abs(axis) / height, 2) + 0.05
     unit = claimed / (abs(claimed) + 1e-9) + (claimed == 0)
-    weights = np.minimum(abs(axis) / height, 2) + 0.05
-    usual = (claimed * weights).sum() / (weights.sum() + 1e-9)
-    is_long = abs(axis) > 0.4 * height
-    if abs(usual) > 0.75:
-        unit[
-            ~is_long | (abs(claimed) < 0.6) | ((unit / usual).real < -0.7) & (len(unit) > 12) & (abs(claimed) < 0.95)
-        ] = usual / abs(usual)
-    axis = axis / (abs(axis) + 1e-9)
-    return np.where(is_long, axis * np.where((axis / unit).real < 0, -1, 1), unit)
+    axis = np.where(is_long, axis / (abs(axis) + 1e-9), unit)
+    shared = (axis**2 * weights).sum() / (weights.sum() + 1e-9)
+    if abs(shared) > 0.6:
+        usual = np.sqrt(shared / abs(shared))
+        usual *= 1 if ((claimed / usual).real * weights).sum() >= 0 else -1
+        # A short word, such as "8" or "NO", shows no axis of its own.
+        axis = np.where(is_long, axis, usual)
+        unit = np.where(abs((axis / usual).real) > 0.8, usual, unit)
+    return axis * np.where((axis / unit).real < 0, -1, 1)
 
 
 def _look(network: Network, image: np.ndarray, scale: float) -> Found:

@@ -1,5 +1,6 @@
 """Images and PDFs in, documents out."""
 
+import itertools
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -82,19 +83,26 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         return finite(self.finder(stack_on(self.device, [image])))[0, :, : h // CELL, : w // CELL].float().cpu().numpy()
 
     def _run(self, units: list[Sheet]) -> list[Page]:
-        found, crops = zip(*map(self._whole if self._crop else self._find, units), strict=True)
-        crops = [crop for page in crops for crop in page]  # type: ignore[assignment]
+        found, cut = zip(*map(self._whole if self._crop else self._find, units), strict=True)
+        crops = [crop for page in cut for crop in page]
+        pages = [range(*ends) for ends in itertools.pairwise(itertools.accumulate(map(len, cut), initial=0))]
         readings, turns = self.recognizer.read(crops), [0] * len(crops)
-        others = [(n, k) for n, crop in enumerate(crops) for k in self._other_turns(crop, readings[n])]
-        for (n, k), reading in zip(
-            others, self.recognizer.read([np.rot90(crops[n], k).copy() for n, k in others]), strict=True
-        ):
+
+        def turned(asked: list[tuple[int, int]]) -> dict[tuple[int, int], Reading]:
+            return dict(zip(asked, self.recognizer.read([np.rot90(crops[n], k).copy() for n, k in asked]), strict=True))
+
+        others = turned([(n, k) for n, crop in enumerate(crops) for k in self._other_turns(crop, readings[n])])
+        for (n, k), reading in others.items():
             if _merit(reading) > max(_merit(readings[n]) + 0.3 * (not turns[n]), DOUBTFUL):
                 readings[n], turns[n] = reading, k
-        read = iter(zip(readings, turns, strict=True))
+        # Some words read well either way up, so where many had to be turned, the page is upside down.
+        inverted = [page for page in pages if sum(turns[n] == 2 for n in page) > max(1, 0.2 * len(page))]
+        for (n, k), reading in turned([(n, 2) for page in inverted for n in page if not turns[n]]).items():
+            if _merit(reading) > _merit(readings[n]) - 0.3:
+                readings[n], turns[n] = reading, k
         return [
-            self._page(sheet, words, [next(read) for _ in words.strips])
-            for sheet, words in zip(units, found, strict=True)
+            self._page(sheet, words, [(readings[n], turns[n]) for n in page])
+            for sheet, words, page in zip(units, found, pages, strict=True)
         ]
 
     def _whole(self, sheet: Sheet) -> tuple[Found, list[np.ndarray]]:
