@@ -44,6 +44,11 @@ def test_small_text_in_a_large_image(reader, size):
     assert reader(page([(size[0] - 500, size[1] - 900, LINES[1])], size, font_size=20)).text == LINES[1]
 
 
+def test_one_letter_words_survive_on_a_full_page(reader):
+    lines = ["It was a long day and a quiet one for a change", "She took a seat near a window with a view"] * 3
+    assert reader(page(lines, (1654, 2339), font_size=28)).text == "\n".join(lines)
+
+
 def test_pictures_with_no_text(reader):
     blank = [Image.new("RGB", size, "white") for size in ((1, 1), (20, 20_000), (20_000, 20))]
     photos = [skimage.data.chelsea(), skimage.data.coffee(), skimage.data.grass(), skimage.data.brick()]

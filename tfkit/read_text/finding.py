@@ -91,7 +91,9 @@ def to_strips(maps: np.ndarray) -> Found:
     edges = edges * (direction * height)[:, None, None] + centre[:, None, None]
     # A real core is half as high as its text; specks on a large letter claim a height that they lack.
     scores = mass / np.bincount(word, minlength=count)
-    solid = (mass * CELL**2 > 0.025 * height**2) & (scores >= LIKELY)
+    # The core of "a" or of a bullet is all edge, and so is faint. Among real words it is worth reading.
+    likely = (scores >= LIKELY) | ((core < 0.8) & (np.count_nonzero(scores > 0.8) >= 6))
+    solid = (mass * CELL**2 > 0.025 * height**2) & likely
     return Found(np.stack([edges.real, edges.imag], -1).astype(np.float32)[solid], scores[solid])
 
 

@@ -31,7 +31,7 @@ def _pieces(crop: np.ndarray, longest: float) -> list[tuple[np.ndarray, str]]:
     h, w = crop.shape
     if w <= longest * h:
         return [(crop, "")]
-    gaps = geometry.ink_gaps(crop)
+    gaps = geometry.ink_gaps(crop, with_edges=True) or geometry.ink_gaps(crop)
     start, end = next(((a, b) for a, b in gaps if 0.3 * w < (a + b) / 2 < 0.7 * w), (w // 2, w // 2))
     usual = np.median([b - a for a, b in gaps] or [0])
     margin = min((end - start) // 2, h // 4)
