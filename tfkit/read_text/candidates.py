@@ -3,13 +3,14 @@
 import collections
 import itertools
 import math
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfkit.read_text import geometry
+from tfkit.read_text import geometry, layout
 from tfkit.read_text.alphabet import UNREADABLE
 from tfkit.read_text.recognition import Reading, Recognizer
 
@@ -19,6 +20,8 @@ PLAUSIBLE = (0.65, 0.82, 0.88), (0.85, 0.3, 0.0)
 """The less sure the finder was of a word, the surer its reading must be: some of its scores, and their bars."""
 PLAUSIBLE_IN_PRINT, PRINT_FROM = 0.15, 20
 """The bar on a page that has this many plausible words, where a mark is seldom anything but text."""
+MARGIN = 0.14, 0.1
+"""Kept around a found word, past its ends and its sides, in text heights."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Candidate:
     strip: np.ndarray
     """Where the word is. The crop has a margin around it."""
     score: float
+    """How sure the finder was. 0 for ink between two words that it passed over."""
     crop: np.ndarray
     reading: Reading = Reading("", 0)  # noqa: RUF009
     is_turned: bool = False
@@ -41,6 +45,29 @@ class Candidate:
         return replace(self, strip=strip, crop=crop, is_turned=True)
 
 
+def on_page(page: int, grey: np.ndarray, strips: np.ndarray, scores: np.ndarray) -> list[Candidate]:
+    """A crop for each word that was found, and for any ink in a wide space between two: the finder can miss "a"."""
+    heights = geometry.measure(strips)[1]
+    grown = geometry.grow(strips, MARGIN[0] * heights + 0.5, MARGIN[1] * heights + 0.5)
+    found = [
+        Candidate(page, strips[n], float(scores[n]), geometry.straighten(grey, grown[n])) for n in range(len(strips))
+    ]
+    chains = layout.link(strips, 2) if len(strips) > 1 else []
+    for a, b in (pair for chain in chains for pair in itertools.pairwise(chain)):
+        space = np.linspace(grown[a, :, -1], grown[b, :, 0], geometry.POINTS, axis=1)
+        if np.dot(space[0, -1] - space[0, 0], geometry.measure(strips[a])[2]) > 0.35 * heights[a]:
+            crop = geometry.straighten(grey, space)
+            h, w = crop.shape
+            if np.ptp(crop[h // 3 : 2 * h // 3 + 1, w // 3 : 2 * w // 3 + 1]) > 0.5 * np.ptp(found[a].crop):
+                found.append(Candidate(page, space, 0, crop))
+    return found
+
+
+def _is_missed_word(candidate: Candidate) -> bool:
+    """A table's rule between two words would pass for a thin letter."""
+    return candidate.merit > 0.9 and bool(re.fullmatch(r"[^\W_Iil1]{1,3}|&", candidate.reading.text))
+
+
 def _read(recognizer: Recognizer, groups: list[list[Candidate]]) -> list[list[Candidate]]:
     readings = iter(recognizer.read([candidate.crop for group in groups for candidate in group]))
     return [[replace(candidate, reading=next(readings)) for candidate in group] for group in groups]
@@ -49,6 +76,7 @@ def _read(recognizer: Recognizer, groups: list[list[Candidate]]) -> list[list[Ca
 def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -> list[Candidate]:
     (candidates,) = _read(recognizer, [candidates])
     if not are_crops:
+        candidates = [c for c in candidates if c.score or _is_missed_word(c)]
         parted = zip(candidates, _read(recognizer, [_parts(whole) for whole in candidates]), strict=True)
         candidates = [word for whole, parts in parted for word in (parts if _suit(parts, whole) else [whole])]
     turned = _read(recognizer, [[c.turned(quarters) for quarters in _other_turns(c, are_crops)] for c in candidates])

@@ -18,8 +18,8 @@ LEAST_PIXELS, MOST_ZOOM = 160_000, 2.0
 MOST_PIXELS = 40_000_000
 BLIND, CLOSER = 0.42, 0.6
 """At a scale under the first, small print can vanish altogether, so the page is seen again at the second."""
-SMALL, COMFORTABLE = 7.0, 13.0
-"""Text heights in pixels: too low to trust, and what such text is enlarged to."""
+SMALL, CRAMPED, COMFORTABLE = 7.0, 13.0, 18.0
+"""Text heights in pixels: too low to trust; so low that short words are missed; and what either is enlarged to."""
 THRESHOLD, LIKELY = 0.45, 0.62
 """The least probability of a cell of a core, and the least mean over a core. Fainter ones are texture."""
 TILE, OVERLAP = 1536, 96
@@ -147,11 +147,11 @@ def find_words(network: Network, image: np.ndarray) -> Found:
     while True:
         found = _look(network, image, scale)
         heights = measure(found.strips)[1] * scale
-        small = heights[heights < SMALL]
+        small = heights[heights < (CRAMPED if scale < 0.85 else SMALL)]
         closer = CLOSER if scale < BLIND else 0.0
-        if len(small) > min(12, 0.1 * len(heights)):
+        if len(small) > 12 or np.count_nonzero(heights < SMALL) > 0.1 * len(heights):
             closer = max(closer, scale * COMFORTABLE / float(np.median(small)))
         if (closer := min(closer, closest if scale >= 0.95 else min(1, closest))) < 1.2 * scale:
             return _add(kept, found, image.shape)
-        is_clear = (heights >= 1.5 * COMFORTABLE) & (found.scores > 0.75)
+        is_clear = (heights >= COMFORTABLE) & (found.scores > 0.75)
         kept, scale = _add(kept, Found(found.strips[is_clear], found.scores[is_clear]), image.shape), closer

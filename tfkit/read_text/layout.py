@@ -29,8 +29,14 @@ class Phrase:
     """Whether it runs the way that the page does."""
 
 
-def _chains(starts: np.ndarray, ends: np.ndarray, heights: np.ndarray, directions: np.ndarray) -> list[list[int]]:
-    """Link each word to the one that starts just after it ends, nearest pairs first."""
+def _middles(strips: np.ndarray) -> np.ndarray:
+    return (strips[..., 0] + 1j * strips[..., 1]).mean(1).astype(complex)
+
+
+def link(strips: np.ndarray, widest: float) -> list[list[int]]:
+    """Chains of words, each starting at most `widest` text heights after the last one ends. Nearest pairs go first."""
+    heights, (starts, ends) = measure(strips)[1].clip(1), _middles(strips).T[[0, -1]]
+    directions = (ends - starts + 1e-6) / abs(ends - starts + 1e-6)
     cell = 2 * float(np.median(heights))
     grid = collections.defaultdict(list)
     for n, start in enumerate(starts.tolist()):
@@ -38,13 +44,13 @@ def _chains(starts: np.ndarray, ends: np.ndarray, heights: np.ndarray, direction
     pairs = []
     start_of, height_of, direction_of = starts.tolist(), heights.tolist(), directions.tolist()
     for a, end in enumerate(ends.tolist()):
-        reach = min(12, int(1.6 * height_of[a] / cell) + 1)
+        reach = min(12, int(1.4 * widest * height_of[a] / cell) + 1)
         for dx, dy in itertools.product(range(-reach, reach + 1), repeat=2):
             for b in grid.get((end.real // cell + dx, end.imag // cell + dy), ()):
                 low, high = sorted((height_of[a], height_of[b]))
                 step = (start_of[b] - end) / direction_of[a] / high
                 agrees = (direction_of[b] / direction_of[a]).real > 0.7 and high < 3 * low
-                if a != b and agrees and -0.5 < step.real < WORD_GAP and abs(step.imag) < 0.45:
+                if a != b and agrees and -0.5 < step.real < widest and abs(step.imag) < 0.45:
                     advance = ((start_of[b] - start_of[a]) / direction_of[a]).real
                     pairs += [(max(step.real, 0) + 2 * abs(step.imag), a, b)] * (advance > 0)
     after: dict[int, int] = {}
@@ -65,11 +71,8 @@ def _chains(starts: np.ndarray, ends: np.ndarray, heights: np.ndarray, direction
 
 
 def _phrases(strips: np.ndarray) -> list[Phrase]:
-    _, heights, _ = measure(strips)
-    middles = (strips[..., 0] + 1j * strips[..., 1]).mean(1).astype(complex)
+    heights, middles, chains = measure(strips)[1], _middles(strips), link(strips, WORD_GAP)
     starts, ends = middles[:, 0], middles[:, -1]
-    directions = (ends - starts + 1e-6) / abs(ends - starts + 1e-6)
-    chains = _chains(starts, ends, heights.clip(1), directions)
     # The page's tilt is the median of its phrases', which are longer than its words and so truer.
     chords = np.array([ends[chain[-1]] - starts[chain[0]] for chain in chains]) + 1e-6
     rough = max((1, 1j, -1, -1j), key=lambda axis: np.maximum((chords / axis).real, 0).sum())

@@ -26,9 +26,6 @@ from tfkit.runtime.device import stack_on
 from tfkit.runtime.pipeline import Pipeline, finite
 from tfkit.runtime.precision import convert
 
-MARGIN = 0.14, 0.1
-"""Kept around a found word, past its ends and its sides, in text heights."""
-
 
 class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
     """Optical character recognition. Call it on a path, a file's bytes, a PIL image or an RGB array."""
@@ -93,11 +90,7 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
 
     def _find(self, n: int, sheet: Sheet) -> list[Candidate]:
         image = np.asarray(sheet.image)
-        (strips, scores), grey = find_words(self._maps, image), cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-        heights = geometry.measure(strips)[1]
-        grown = geometry.grow(strips, MARGIN[0] * heights + 0.5, MARGIN[1] * heights + 0.5)
-        crops = (geometry.straighten(grey, strip) for strip in grown)
-        return [Candidate(n, *found) for found in zip(strips, scores.tolist(), crops, strict=True)]
+        return candidates.on_page(n, cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *find_words(self._maps, image))
 
     def _page(self, sheet: Sheet, read: list[Candidate]) -> Page:
         if self._min_confidence is None and not self._crop:
