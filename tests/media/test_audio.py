@@ -33,6 +33,7 @@ def likeness(samples):
         ("ogg", "libopus", 16000),
         ("mp3", "libmp3lame", 22050),
         ("mpegts", "mp2", 32000),
+        ("amr", "libopencore_amrnb", 8000),
         ("wav", "pcm_mulaw", 8000),
         ("wav", "pcm_u8", 11025),
         ("wav", "pcm_s24le", 192000),

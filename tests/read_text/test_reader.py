@@ -11,7 +11,7 @@ import skimage.data
 from PIL import Image
 
 import tfkit
-from tests.helpers import page, saved
+from tests.helpers import ROOT, page, saved
 from tfkit.read_text import formats
 from tfkit.read_text.overlay import overlay
 from tfkit.read_text.result import Document, Line, Page, Word
@@ -84,6 +84,36 @@ def test_crops_long_lines_and_allowed_characters():
 def test_results_do_not_depend_on_the_batch(reader):
     pages = [page(LINES[n:], (600, 200)) for n in range(3)]
     assert [d.text for d in reader.map(pages)] == [d.text for d in tfkit.TextReader(batch_size=1).map(pages)]
+
+
+def test_images_may_be_closed_or_reused_once_they_are_yielded(reader):
+    def frames():
+        buffer = np.empty((80, 600, 3), np.uint8)
+        for line in LINES:
+            with Image.open(io.BytesIO(saved(page([line], (600, 80))))) as image:
+                yield image
+                buffer[:] = image
+            yield buffer
+
+    assert [document.text for document in reader.map(frames())] == [line for line in LINES for _ in range(2)]
+
+
+def test_another_script_is_not_passed_off_as_latin(reader):
+    words = reader(ROOT / "tests/read_text/scripts.png").words
+    assert sum(word.text == "\ufffd" for word in words) >= 5
+    assert max(word.confidence for word in words) < 0.9
+
+
+def test_two_columns_and_a_receipt(reader):
+    left, right = (
+        [(x, 40 + 36 * n, line) for n, line in enumerate(lines)] for x, lines in ((30, LINES), (480, LINES[::-1]))
+    )
+    assert reader(page(left + right)).text.splitlines() == LINES + LINES[::-1]
+    items = [("Brown bread", "2.10"), ("Orange juice", "3.45"), ("Total", "5.55")]
+    receipt = page(
+        [(x, 40 + 36 * n, text) for n, item in enumerate(items) for x, text in zip((30, 600), item, strict=True)]
+    )
+    assert reader(receipt).text.splitlines() == [" ".join(item) for item in items]
 
 
 def one_line(*texts, size=(900, 400)):

@@ -65,6 +65,14 @@ def open_image(file: IO[bytes]) -> Image.Image:
         return Image.open(file, formats=FORMATS)
 
 
+def held(source: ImageSource) -> ImageSource:
+    """A copy of an image in memory, which its owner may then close or draw over."""
+    if isinstance(source, Image.Image | np.ndarray):
+        with contextlib.suppress(Exception):  # decoding it will fail again, and say why
+            return source.copy()
+    return source
+
+
 def from_memory(source: Image.Image | np.ndarray) -> Image.Image:
     if isinstance(source, Image.Image):
         with decoding():

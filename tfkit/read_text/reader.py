@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tfkit.errors import UsageError
-from tfkit.media.image import ImageSource
+from tfkit.media.image import ImageSource, held
 from tfkit.media.pages import Sheet, read_pages
 from tfkit.media.text import visible
 from tfkit.models.finder import CELL
@@ -60,6 +60,9 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         finder = weights.load_finder(catalog.locate(self._finder_name, "find-text"))
         self.finder = convert(finder, self.device, self.precision).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return [reader.encoder, self.finder]
+
+    def _hold(self, source: ImageSource) -> ImageSource:
+        return held(source)
 
     def _split(self, source: ImageSource) -> Iterator[Sheet]:
         return read_pages(source, self._pages)

@@ -85,6 +85,10 @@ class Pipeline(abc.ABC, Generic[Source, Unit, Part, Result]):
     def _locate(self) -> Path:
         return catalog.locate(self._model_name, self.task)
 
+    def _hold(self, source: Source) -> Source:
+        """Called on each input before the next is asked for. It is decoded later, in another thread."""
+        return source
+
     @abc.abstractmethod
     def _load(self, path: Path) -> list[nn.Module]:
         """Load the networks onto `self.device` in `self.precision`, keep them, and return them."""
@@ -138,7 +142,7 @@ class Pipeline(abc.ABC, Generic[Source, Unit, Part, Result]):
         on_cpu = self.device.type == "cpu"
         # On a CPU, batches side by side beat one batch on all cores: no core waits while Python runs.
         lanes = min(self.threads, MAX_LANES) if on_cpu else 2
-        decoders = Ahead((Ahead(self._units(source), 2) for source in sources), self.finishers + 1)
+        decoders = Ahead((Ahead(self._units(self._hold(source)), 2) for source in sources), self.finishers + 1)
         callers_threads, failure = torch.get_num_threads(), None
         pool = ThreadPoolExecutor(lanes)
         try:

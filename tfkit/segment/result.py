@@ -13,9 +13,6 @@ from PIL import Image, ImageDraw
 from tfkit.media.image import flatten, label_font
 from tfkit.segment.classes import color
 
-_LEGEND_FROM = 0.002
-"""The share of a photo under which a class is left out of the legend."""
-
 
 @dataclass(frozen=True)
 class Region:
@@ -79,7 +76,7 @@ class Segmentation:
 
     def overlay(self) -> Image.Image:
         """The photo tinted by class, with a legend below it."""
-        shown = [region for region in self.classes if region.id and region.fraction >= _LEGEND_FROM]
+        shown = [region for region in self.classes if region.id]
         width, height = self.photo.size
         size = max(12, round(min(width, math.sqrt(width * height)) / 36))
         font, places, x, y = label_font(size), [], size // 2, size // 2

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import nn
 
 from tfkit.errors import InputError, UsageError
-from tfkit.media.image import ImageSource, flatten, one_huge_at_a_time, read_image
+from tfkit.media.image import ImageSource, flatten, held, one_huge_at_a_time, read_image
 from tfkit.runtime import catalog
 from tfkit.runtime.device import free_gigabytes, stack_on
 from tfkit.runtime.pipeline import Pipeline, finite
@@ -86,6 +86,9 @@ class Segmenter(Pipeline[ImageSource, Photo, Photo, Segmentation]):
         short = max(patch, min(short, math.sqrt(area / aspect)))
         sides = [patch * max(1, round(side / patch)) for side in (short, min(short * aspect, area / short))]
         return sides[::-1] if width > height else sides
+
+    def _hold(self, source: ImageSource) -> ImageSource:
+        return held(source)
 
     def _split(self, source: ImageSource) -> Iterator[Photo]:
         rereadable = isinstance(source, bytes) or (isinstance(source, str | os.PathLike) and os.path.isfile(source))
