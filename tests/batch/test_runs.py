@@ -23,8 +23,13 @@ def run(*arguments, **options):
 
 
 def start(*arguments, **environment):
+    """Ctrl-C is turned back on, since a test run in the background inherits it ignored."""
     return subprocess.Popen(
-        [*SHOUT, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | environment
+        [*SHOUT, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | environment,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -142,7 +147,7 @@ def test_odd_names_are_exact_in_json_and_with_nul():
 
 def test_a_list_as_windows_saves_it():
     write({"a.in": "a", "é.in": "e"})
-    assert run("--files-from", "-", stdin="\ufeffa.in\r\n\r\né.in\r\n".encode()).out == "a.in\tA\né.in\tE\n"
+    assert run("--files-from", "-", stdin="\ufeffa.in \r\n\r\né.in\r\n".encode()).out == "a.in\tA\né.in\tE\n"
     assert "UTF-16" in run("--files-from", "-", stdin="a.in\r\n".encode("utf-16"), status=2).err
 
 

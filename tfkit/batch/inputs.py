@@ -35,7 +35,10 @@ def read_list(name: str, null: bool) -> list[str]:
     if not null and b"\0" in data:
         raise UsageError(f"{name}: the list has NUL bytes; if they part its paths, add -0")
     entries = data.split(b"\0") if null else data.removeprefix(codecs.BOM_UTF8).splitlines()
-    return [os.fsdecode(entry) for entry in entries if entry.strip()]
+    # A name may end in a space, but in a typed list that is more often a slip.
+    return [
+        os.fsdecode(entry if null or os.path.lexists(entry) else entry.strip()) for entry in entries if entry.strip()
+    ]
 
 
 def find(arguments: Sequence[str], listed: Sequence[str], suffixes: Sequence[str]) -> list[Input]:

@@ -76,7 +76,7 @@ def info(
             print(visible(f"{key + ':':13}{', '.join(map(str, value)) if isinstance(value, list) else value}"))
 
 
-def pull(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Catalog names.")]) -> None:
+def pull(names: Annotated[list[str], typer.Argument(metavar="NAME", help="Catalog names.")]) -> None:
     """Download models now, so that later runs need no network."""
     tidy_process()
     for entry in [_entry(name) for name in names]:

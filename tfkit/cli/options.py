@@ -27,7 +27,7 @@ def _device(name: str) -> str:
 
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="INPUT...", help="Files, folders, or - for standard input.", show_default=False),
+    typer.Argument(metavar="INPUT", help="Files, folders, or - for standard input.", show_default=False),
 ]
 Model = Annotated[
     str | None, typer.Option(metavar="NAME|PATH", help="A name from 'tfkit models list', a hub repository or a path.")
