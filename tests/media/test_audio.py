@@ -33,7 +33,6 @@ def likeness(samples):
         ("ogg", "libopus", 16000),
         ("mp3", "libmp3lame", 22050),
         ("mpegts", "mp2", 32000),
-        ("amr", "libopencore_amrnb", 8000),
         ("wav", "pcm_mulaw", 8000),
         ("wav", "pcm_u8", 11025),
         ("wav", "pcm_s24le", 192000),
@@ -59,6 +58,11 @@ def test_a_wav_with_no_true_length_is_read_to_its_end(claimed):
     for at in (4, data.index(b"data") + 4):
         data[at : at + 4] = struct.pack("<I", claimed)
     assert read(bytes(data)).shape[1] == len(SPEECH)
+
+
+def test_amr():
+    """No encoder ships with PyAV, so these are 50 blank frames of 20 ms."""
+    assert read(b"#!AMR\n" + (b"\x3c" + bytes(31)) * 50).shape == (1, 16_000)
 
 
 def test_a_tag_that_is_not_utf8():

@@ -47,7 +47,7 @@ def convert(model: M, device: torch.device, precision: str) -> M:
     """Move an fp32 model to its device and precision, in place, with BatchNorms folded into their convolutions."""
     for block in list(model.modules()):
         if isinstance(block, nn.Sequential) and [type(layer) for layer in block][:2] == [nn.Conv2d, nn.BatchNorm2d]:
-            block[0], block[1] = fuse_conv_bn_eval(*block[:2]), nn.Identity()  # type: ignore[type-var]
+            block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[arg-type, type-var]
     if precision == "int8" and (allowed := int8.exact_range()):
         for name, layer in dense_layers(model).items():
             model.set_submodule(name, int8.Int8Dense(*int8.quantize(layer.weight, allowed), layer.bias))

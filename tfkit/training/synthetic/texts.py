@@ -61,7 +61,7 @@ class Texts:
         if pick < 0.13:
             return text + rng.choice(_ENDINGS)
         if pick < 0.17:
-            opening, closing = rng.choice(_PAIRS)
+            opening, closing = tuple(rng.choice(_PAIRS))
             return opening + text + (closing if rng.random() < 0.6 else "")
         return text
 
