@@ -4,9 +4,10 @@ import abc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from tfkit.batch.ledger import Ledger
+if TYPE_CHECKING:
+    from tfkit.batch.ledger import Ledger
 
 
 class Format(NamedTuple):
@@ -68,5 +69,5 @@ class Task(abc.ABC):
         """How much of its input is done once this part is, as a share and in words."""
         return 0, ""
 
-    def prepare(self, ledger: Ledger, outputs: set[str], request: Request) -> None:  # noqa: B027
+    def prepare(self, ledger: "Ledger", outputs: set[str], request: Request) -> None:  # noqa: B027
         """Check or write what belongs to the output folder as a whole. `outputs` are those of every shard."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,9 +12,10 @@ from tfkit.cli.options import Common, Inputs, formats_option, with_common
 from tfkit.errors import UsageError
 from tfkit.media import suffixes
 from tfkit.media.text import to_json
-from tfkit.read_text import formats
-from tfkit.read_text.result import Document, Page
 from tfkit.runtime import catalog
+
+if TYPE_CHECKING:
+    from tfkit.read_text.result import Document, Page
 
 MAX_PAGE = 100_000
 
@@ -42,13 +43,17 @@ class ReadText(Task):
 
         return TextReader(**self.common.engine, **self.options)
 
-    def lines(self, parts: Iterator[Page]) -> Iterator[str]:
+    def lines(self, parts: Iterator["Page"]) -> Iterator[str]:
+        from tfkit.read_text import formats
+
         return formats.text_lines(parts)
 
-    def progress(self, part: Page) -> tuple[float, str]:
+    def progress(self, part: "Page") -> tuple[float, str]:
         return (part.number / part.count, f"page {part.number} of {part.count}") if part.count > 1 else (0, "")
 
-    def render(self, result: Document, format: str, source: Any) -> bytes:
+    def render(self, result: "Document", format: str, source: Any) -> bytes:
+        from tfkit.read_text import formats
+
         if format == "pdf":
             from tfkit.read_text.searchable import searchable_pdf
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tfkit.batch.ledger import Ledger
 from tfkit.batch.task import Engine, Format, Request, Task
 from tfkit.cli.options import Common, Inputs, formats_option, names_in, with_common
 from tfkit.errors import UsageError
@@ -17,6 +16,7 @@ from tfkit.runtime import catalog
 from tfkit.segment import classes
 
 if TYPE_CHECKING:
+    from tfkit.batch.ledger import Ledger
     from tfkit.segment.result import Segmentation
 
 CLASSES_FILE = "classes.json"
@@ -45,7 +45,7 @@ class Segment(Task):
         model = catalog.fingerprint(self.common.model, "segment")
         return [model, self.common.precision, sorted(self.only), self.size, self.background]
 
-    def prepare(self, ledger: Ledger, outputs: set[str], request: Request) -> None:
+    def prepare(self, ledger: "Ledger", outputs: set[str], request: Request) -> None:
         """Write the vocabulary beside the masks, having made sure that no mask of another one stays."""
         if request.formats and "mask" not in request.formats:
             return

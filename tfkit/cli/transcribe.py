@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,8 +14,9 @@ from tfkit.errors import UsageError
 from tfkit.media import suffixes
 from tfkit.media.text import read_lines, to_json
 from tfkit.runtime import catalog
-from tfkit.transcribe import formats
-from tfkit.transcribe.result import Heard, Transcript, segments
+
+if TYPE_CHECKING:
+    from tfkit.transcribe.result import Heard, Transcript
 
 
 @dataclass
@@ -37,10 +38,12 @@ class Transcribe(Task):
 
         return Transcriber(**self.common.engine, **self.options)
 
-    def lines(self, parts: Iterator[Heard]) -> Iterator[str]:
-        return formats.paragraphs(segments(parts, self.options["split_channels"]))
+    def lines(self, parts: Iterator["Heard"]) -> Iterator[str]:
+        from tfkit.transcribe import formats, result
 
-    def progress(self, part: Heard) -> tuple[float, str]:
+        return formats.paragraphs(result.segments(parts, self.options["split_channels"]))
+
+    def progress(self, part: "Heard") -> tuple[float, str]:
         def clock(seconds: float) -> str:
             return f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
@@ -48,7 +51,9 @@ class Transcribe(Task):
             return 0, f"{clock(part.end)} heard"
         return min(1, part.end / part.length), f"{clock(part.end)} of {clock(part.length)} heard"
 
-    def render(self, result: Transcript, format: str, source: Any) -> bytes:
+    def render(self, result: "Transcript", format: str, source: Any) -> bytes:
+        from tfkit.transcribe import formats
+
         if format == "txt":
             text = "".join(f"{line}\n" for line in formats.paragraphs(result.segments))
         elif format in ("srt", "vtt"):
