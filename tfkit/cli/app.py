@@ -1,6 +1,7 @@
 """The `tfkit` command. Nothing that it imports at the start imports torch."""
 
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -92,4 +93,7 @@ app.add_typer(_models, name="models")
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # the imports to come make a million objects, none of them garbage
+    # Typer checks options with pydantic, which would search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     app(prog_name="tfkit")

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import gc
 import inspect
 import os
 import platform
@@ -93,7 +92,6 @@ def tidy_process(quiet: bool = False) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    gc.set_threshold(200_000)  # importing torch makes a million objects, none of them garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's products here are tiny, and its idle threads spin
     if platform.libc_ver()[0] == "glibc":
         # Left alone, malloc hands each freed activation back to the kernel, and faults it in again a layer later.
