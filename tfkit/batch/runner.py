@@ -170,20 +170,21 @@ class _Run:
                 return self.task.render(result, format, source)
             record = result.to_dict()
             rendered = {suffix: self.task.render(result, self.formats[suffix], source) for suffix in job.needed}
+            stored = to_json(record) if rendered else ""
             for suffix, data in rendered.items():
-                self._write(job, suffix, data, record)
+                self._write(job, suffix, data, stored)
             return record
         except Exception as error:
             return error
 
-    def _write(self, job: Job, suffix: str, data: bytes, record: dict[str, Any]) -> None:
+    def _write(self, job: Job, suffix: str, data: bytes, record: str) -> None:
         assert self.ledger
         output = job.outputs[suffix]
         # Asked again, since hours may have passed since the plan.
         if not self.request.overwrite and (why := plan.obstacle(job, output, self.ledger)):
             raise InputError(why)
         try:
-            self.ledger.write(output, data, suffix, job.input.absolute, job.stamp, self.settings, to_json(record))
+            self.ledger.write(output, data, suffix, job.input.absolute, job.stamp, self.settings, record)
         except OSError as error:
             raise InputError(f"cannot write {self.ledger.out / output}: {cause(error)}") from error
 

@@ -16,10 +16,11 @@ import typer
 
 from tfkit.batch.task import Request, Task
 from tfkit.errors import UsageError
+from tfkit.runtime import DEVICE_NAME
 
 
 def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+    if not re.fullmatch(DEVICE_NAME, name):
         raise typer.BadParameter("choose auto, cuda, cuda:N, mps or cpu")
     return name
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from tfkit.errors import ModelError, UsageError
+from tfkit.runtime import DEVICE_NAME
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+    if not re.fullmatch(DEVICE_NAME, name):
         raise UsageError(f"unknown device {name!r}: choose auto, cuda, cuda:N, mps or cpu")
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

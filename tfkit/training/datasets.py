@@ -77,7 +77,9 @@ class MaskSet:
     images: list[Path]
     masks: list[Path]
 
-    def mask(self, index: int) -> np.ndarray:
+    def mask(self, index: int, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        """`shape` is that of its photo, which it must match."""
+
         def read(path: Path) -> np.ndarray:
             with opened(path) as file, decoding():
                 ids = np.asarray(open_image(file))
@@ -86,6 +88,8 @@ class MaskSet:
             if ((ids >= len(self.classes)) & (ids != IGNORE)).any():
                 highest = ids[ids != IGNORE].max()
                 raise InputError(f"it has class {highest}, but classes.txt names only 0 to {len(self.classes) - 1}")
+            if shape is not None and ids.shape != shape:
+                raise InputError("it is not the size of its photo as displayed")
             return ids.astype(np.uint8)
 
         return naming(read, self.masks[index])

@@ -57,11 +57,9 @@ def score_texts(task: str, folder: Path, texts: Sequence[str]) -> dict[str, Any]
 def score_masks(labelled: datasets.MaskSet, names: Sequence[str], masks: Iterable[np.ndarray]) -> dict[str, Any]:
     overlaps = metrics.Overlaps(labelled.classes, names)
     for n, mask in enumerate(masks):
-        if (truth := labelled.mask(n)).shape != mask.shape:
-            raise InputError(f"{labelled.masks[n]}: it is not the size of its photo as displayed")
-        overlaps.add(truth, mask)
-    by_class = overlaps.by_class()
-    shared = {name: iou for name, iou in by_class.items() if name in overlaps.shared()}
+        overlaps.add(labelled.mask(n, mask.shape), mask)
+    by_class, nameable = overlaps.by_class(), overlaps.shared()
+    shared = {name: iou for name, iou in by_class.items() if name in nameable}
     if not set(shared) - set(metrics.CATCH_ALLS):
         raise InputError(f"the model names none of the classes in {labelled.masks[0].parent}")
     scores: dict[str, Any] = {"miou": statistics.fmean(by_class.values()), "classes": len(by_class)}

@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from tfkit.errors import InputError
 from tfkit.training import datasets
 from tfkit.training.loop import Batch, Sampler
 from tfkit.training.synthetic.effects import log_uniform
@@ -32,9 +31,7 @@ class Photos(Sampler):
             numbers[: len(found.classes)] = first + np.arange(len(found.classes))
             present = []
             for n, image in enumerate(datasets.load_images(found.images)):
-                mask = found.mask(n)
-                if mask.shape != image.shape[:2]:
-                    raise InputError(f"{found.masks[n]}: it is not the size of its photo as displayed")
+                mask = found.mask(n, image.shape[:2])
                 if (scale := 2 * side / math.sqrt(mask.size)) < 1:
                     image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
                     mask = cv2.resize(mask, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
