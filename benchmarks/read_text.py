@@ -1,8 +1,11 @@
 """read-text beside RapidOCR and, on pages, Tesseract: accuracy and whole-process time on the same files.
 
 python benchmarks/read_text.py DATA/words-*-dev DATA/pages-*-dev
+
+The sets of words are read together, as one folder of crops.
 """
 
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -13,32 +16,38 @@ from PIL import Image
 from tfkit.training import datasets, evaluation
 
 
+def as_png(path, target):
+    """Tesseract reads no AVIF."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    Image.open(path).convert("RGB").save(target, compress_level=1)
+    return target
+
+
+def compare(folders, pages):
+    labels = {folder: evaluation.labelled_texts(folder) for folder in folders}
+    paths = [path for each in labels.values() for path, _ in each]
+    files = [as_png(path, WORK / folders[0].name / f"{n:05}.png") for n, path in enumerate(paths)]
+    runs = {
+        "tfkit": tfkit("read-text", "--json", *([] if pages else ["--crop"]), *files),
+        "RapidOCR": peer("rapidocr", "pages" if pages else "words", *files),
+    }
+    if pages and shutil.which("tesseract"):
+        runs["Tesseract"] = peer("tesseract", *files)
+    for name, run in runs.items():
+        texts, scores = iter(run.texts), []
+        for folder, each in labels.items():
+            pairs = list(zip((truth for _, truth in each), itertools.islice(texts, len(each)), strict=True))
+            scores.append(evaluation.score_texts("read-text", folder, pairs)["f1" if pages else "accuracy"])
+        sets, ratio = ", ".join(folder.name for folder in folders), run.seconds / runs["tfkit"].seconds
+        row(sets, len(files), name, ", ".join(f"{s:.1f}" for s in scores), run.seconds, ratio, round(run.megabytes))
+
+
 def main(folders):
-    header("Set", "Files", "Tool", "Accuracy or F1", "Seconds", "Time / tfkit's", "Peak MB")
-    for folder in folders:
-        pages, copies = datasets.has_pages(folder), WORK / folder.name
-        copies.mkdir(parents=True, exist_ok=True)
-        files = []
-        for n, (path, _) in enumerate(evaluation.labelled_texts(folder)):  # as PNG, since Tesseract reads no AVIF
-            files.append(copies / f"{n:05}.png")
-            Image.open(path).convert("RGB").save(files[-1], compress_level=1)
-        runs = {
-            "tfkit": tfkit("read-text", "--json", *([] if pages else ["--crop"]), *files),
-            "RapidOCR": peer("rapidocr", "pages" if pages else "words", *files),
-        }
-        if pages and shutil.which("tesseract"):
-            runs["Tesseract"] = peer("tesseract", *files)
-        for name, run in runs.items():
-            score = evaluation.score_texts("read-text", folder, run.texts)["f1" if pages else "accuracy"]
-            row(
-                folder.name,
-                len(files),
-                name,
-                score,
-                run.seconds,
-                run.seconds / runs["tfkit"].seconds,
-                round(run.megabytes),
-            )
+    header("Sets", "Files", "Tool", "Accuracy or F1", "Seconds", "Time / tfkit's", "Peak MB")
+    if words := [folder for folder in folders if not datasets.has_pages(folder)]:
+        compare(words, pages=False)
+    for folder in filter(datasets.has_pages, folders):
+        compare([folder], pages=True)
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ def test_models():
     assert Path(run("models", "pull", "setr-scene").out.strip()).is_file()
     (facts,) = records(run("models", "info", "setr-scene", "--json"))
     assert (facts["ready"], facts["classes"][1], facts["config"]["width"]) == (True, "person", 384)
-    assert "é" in run("models", "info", "ptie-latin").out
+    assert "é" in run("models", "info", "ptie-latin", env=os.environ | {"PYTHONIOENCODING": "ascii"}).out
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -20,7 +20,7 @@ from tfkit.batch.plan import Job
 from tfkit.batch.task import Engine, Request, Task
 from tfkit.errors import InputError, TfkitError, UsageError, cause
 from tfkit.media.text import to_json
-from tfkit.runtime.events import End, by_input, parts_of_next
+from tfkit.runtime.events import End, by_input
 from tfkit.runtime.threads import in_order
 
 Outcome = dict[str, Any] | bytes | Exception
@@ -147,18 +147,18 @@ class _Run:
         request = self.request
         several = request.files_from is not None or len(request.inputs) > 1 or job.input.searched
         prefix = job.input.path if (several if request.with_filename is None else request.with_filename) else None
-        failure: list[Exception] = []
+        end = End()
 
-        def parts() -> Iterator[Any]:
-            try:
-                yield from parts_of_next(events)
-            except Exception as error:  # what was read before a fault is still printed
-                failure.append(error)
+        def parts() -> Iterator[Any]:  # what was read before a fault is still printed
+            nonlocal end
+            while not isinstance(event := next(events), End):
+                yield event
+            end = event
 
         for line in self.task.lines(parts()):
             if line or not prefix:
                 self.console.line(line, prefix)
-        return failure[0] if failure else b""
+        return end.error or b""
 
     def _finish(self, engine: Engine, job: Job, parts: list[Any] | Exception) -> Outcome:
         if isinstance(parts, Exception):

@@ -96,4 +96,5 @@ def main() -> None:
     gc.set_threshold(200_000)  # the imports to come make a million objects, none of them garbage
     # Typer checks options with pydantic, which would search every installed package for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     app(prog_name="tfkit")

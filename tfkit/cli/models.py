@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfkit.cli.options import tidy_process
+from tfkit.cli.options import check_checkpoint_out, tidy_process
 from tfkit.errors import UsageError
 from tfkit.media.text import to_json, visible
 from tfkit.runtime import catalog
@@ -101,10 +101,9 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --out.")] = False,
 ) -> None:
     """Turn a published segmenter into a tfkit checkpoint, without running any code in it."""
-    if out.suffix != ".safetensors":
-        raise UsageError(f"{out}: --out must end in .safetensors")
-    if out.exists() and (not overwrite or out.samefile(file)):
-        raise UsageError(f"{out} exists" + ("; it is the input" if overwrite else ": pass --overwrite to replace it"))
+    check_checkpoint_out(out, overwrite)
+    if out.exists() and out.samefile(file):
+        raise UsageError(f"{out} exists; it is the input")
     from tfkit.media.text import read_lines
     from tfkit.runtime import checkpoint
     from tfkit.segment.convert import convert

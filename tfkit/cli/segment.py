@@ -35,13 +35,7 @@ class Segment(Task):
     size: int | None = None
     background: tuple[int, ...] | None = None
 
-    def _names(self) -> list[str]:
-        names = classes.of_model(self.common.model)
-        classes.select(names, self.only)
-        return names
-
     def settings(self) -> object:
-        self._names()
         model = catalog.fingerprint(self.common.model, "segment")
         return [model, self.common.precision, sorted(self.only), self.size, self.background]
 
@@ -49,7 +43,7 @@ class Segment(Task):
         """Write the vocabulary beside the masks, having made sure that no mask of another one stays."""
         if request.formats and "mask" not in request.formats:
             return
-        path, wanted = ledger.out / CLASSES_FILE, classes.describe(self._names())
+        path, wanted = ledger.out / CLASSES_FILE, classes.describe(classes.of_model(self.common.model))
         data = ("[\n" + ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in wanted) + "\n]\n").encode()
         if path.exists() and path.read_bytes() == data:
             return
@@ -71,7 +65,6 @@ class Segment(Task):
             ledger.write(CLASSES_FILE, data, "", "", "", vocabulary, "{}")
 
     def load(self) -> Engine:
-        self._names()
         from tfkit import Segmenter
 
         return Segmenter(**self.common.engine, only=self.only, size=self.size)
@@ -117,4 +110,6 @@ def segment(
             color = ImageColor.getrgb(background)
         except ValueError as error:
             raise UsageError(f"unknown colour {background!r}: give a name such as white, or '#rrggbb'") from error
-    return common.run(Segment(common, names_in(only), size, color), inputs, format)
+    if wanted := names_in(only):  # a misspelt class is reported before torch is imported
+        classes.select(classes.of_model(common.model), wanted)
+    return common.run(Segment(common, wanted, size, color), inputs, format)

@@ -3,7 +3,7 @@
 Shapes: B images, h x w patches, N tokens, D width, K classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -26,12 +26,12 @@ class SetrConfig:
     patch: int = 16
     grid: int = 32
     """Side of the stored position table, in patches."""
-    interpolation: str = "bilinear"
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     class_token: bool = True
     layer_scale: bool = False
     decoder: Decoder = "pup"
     channels: int = 256
-    stages: int = 4
+    stages: int = field(default=4, metadata={"least": 0})
     """How many times PUP doubles the resolution."""
 
     @property

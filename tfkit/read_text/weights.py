@@ -16,8 +16,6 @@ def load_reader(path: Path) -> tuple[Ptie, Alphabet]:
         config, alphabet = PtieConfig(**stored.config), Alphabet(str(stored.settings["alphabet"]))
         if len(alphabet) != config.tokens:
             raise ValueError(f"its alphabet has {len(alphabet)} tokens and its model {config.tokens}")
-        if config.heads < 1 or config.width % config.heads:
-            raise ValueError(f"a width of {config.width} cannot have {config.heads} heads")
         config = replace(config, image_widths=tuple(config.image_widths))
         return checkpoint.build(Ptie, config, stored.tensors), alphabet
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -54,12 +54,27 @@ def load(path: Path, task: str) -> Checkpoint:
         return Checkpoint(header.pop("task"), header.pop("config"), load_file(path), header)
 
 
+def _check(config: Any) -> None:
+    """Each field is of its default's kind, and a number is a count. Sizes are then checked against the tensors."""
+    for spec in dataclasses.fields(config):
+        value, usual = getattr(config, spec.name), spec.default
+        if isinstance(usual, str | bool):
+            right = value in (get_args(spec.type) or (False, True))
+        else:
+            counts, usuals = (value, usual) if isinstance(usual, tuple) else ([value], [usual])
+            least = spec.metadata.get("least", min(1, *usuals))
+            right = bool(counts) and all(type(count) is int and count >= least for count in counts)
+            if right and spec.name.endswith(("layers", "depth", "blocks", "stages")) and sum(counts) > MAX_LAYERS:
+                raise ValueError(f"{spec.name} is over the limit of {MAX_LAYERS}")
+        if not right:
+            raise ValueError(f"{spec.name} cannot be {value!r}")
+    if hasattr(config, "heads") and config.width % config.heads:
+        raise ValueError(f"a width of {config.width} cannot have {config.heads} heads")
+
+
 def skeleton(architecture: Callable[[Any], M], config: Any) -> M:
     """The model with no memory behind its tensors."""
-    for name, value in dataclasses.asdict(config).items():
-        counts = value if isinstance(value, list | tuple) else [value]
-        if name.endswith(("layers", "depth", "blocks", "stages")) and sum(counts) > MAX_LAYERS:
-            raise ValueError(f"{name} is over the limit of {MAX_LAYERS}")
+    _check(config)
     with torch.device("meta"):
         return architecture(config).eval().requires_grad_(False)
 

@@ -28,7 +28,8 @@ def _rows(path: Path) -> list[tuple[str, str]]:
 def _existing(folder: Path, name: str, place: str) -> Path:
     path = folder / name.strip().replace("\\", "/")
     if not path.is_file():
-        raise InputError(f"{place}: there is no file {str(path)!r}")
+        hint = "; save the labels without quoting" if name.startswith('"') else ""
+        raise InputError(f"{place}: there is no file {str(path)!r}{hint}")
     return path
 
 
@@ -60,6 +61,8 @@ def pages(folder: Path) -> list[PageLabels]:
         try:
             record = json.loads(line)
             polygons = [np.array(word["polygon"], np.float32).reshape(-1, 2) for word in record["words"]]
+            if not all(np.isfinite(polygon).all() for polygon in polygons):
+                raise ValueError("a polygon has a point that is not a number")
             words = [None if word["text"] is None else str(word["text"]) for word in record["words"]]
             labelled.append(PageLabels(_existing(folder, record["image"], place), polygons, words))
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -25,15 +25,16 @@ def evaluate(
         if SUBJECT in labelled.classes:
             return score_masks(labelled, ["background", SUBJECT], (np.asarray(r.matte()) >> 7 for r in results))
         return score_masks(labelled, segmenter.classes, (result.mask for result in results))
+    labels = labelled_texts(folder)
+    paths = [path for path, _ in labels]
     if task == "transcribe":
         metrics.normalizers()  # if they are not installed, say so before the work rather than after
-        paths = [path for path, _ in datasets.texts(folder)]
-        return score_texts(task, folder, [r.text for r in tfkit.Transcriber(model, device, precision).map(paths)])
-    crop = task == "read-text" and not datasets.has_pages(folder)
-    reading, finder = (None, model) if task == "find-text" else (model, None)
-    reader = tfkit.TextReader(reading, device, precision, crop=crop, finder=finder)
-    paths = [path for path, _ in labelled_texts(folder)]
-    return score_texts(task, folder, [result.text for result in reader.map(paths)])
+        texts = [result.text for result in tfkit.Transcriber(model, device, precision).map(paths)]
+    else:
+        crop = task == "read-text" and not datasets.has_pages(folder)
+        reading, finder = (None, model) if task == "find-text" else (model, None)
+        texts = [r.text for r in tfkit.TextReader(reading, device, precision, crop=crop, finder=finder).map(paths)]
+    return score_texts(task, folder, [(truth, text) for (_, truth), text in zip(labels, texts, strict=True)])
 
 
 def _page_texts(folder: Path) -> Iterator[tuple[Path, str]]:
@@ -44,9 +45,8 @@ def labelled_texts(folder: Path) -> list[tuple[Path, str]]:
     return list(_page_texts(folder)) if datasets.has_pages(folder) else datasets.texts(folder)
 
 
-def score_texts(task: str, folder: Path, texts: Sequence[str]) -> dict[str, Any]:
-    """`texts` are in the order of the folder's labels."""
-    pairs = [(truth, text) for (_, truth), text in zip(labelled_texts(folder), texts, strict=True)]
+def score_texts(task: str, folder: Path, pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    """Each of the folder's labels with what was read or heard."""
     if task == "transcribe":
         scores = metrics.word_error_rate(pairs)
     else:
