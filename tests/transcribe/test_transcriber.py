@@ -1,9 +1,15 @@
+import os
+import struct
+import threading
+import weakref
+
 import numpy as np
 import pytest
 
 import tfkit
 from tests.helpers import MEETING, SAID, bare, encoded, speech
-from tfkit.transcribe import windows
+from tfkit.transcribe import pauses, windows
+from tfkit.transcribe.result import Word
 
 SPEECH = speech()
 
@@ -43,6 +49,53 @@ def test_no_word_is_lost_or_doubled_at_a_seam(transcriber, monkeypatch, has_paus
     if not has_pauses:
         monkeypatch.setattr(windows, "quietest", lambda samples, first, last: (last - 5000, False))
     assert bare(transcriber(np.tile(SPEECH, 3)).text) == " ".join([SAID] * 3)
+
+
+def test_words_keep_their_times_across_a_pause_that_is_left_out(transcriber):
+    sound = np.concatenate([SPEECH, np.zeros(9 * 16000), SPEECH]) + np.random.default_rng(0).normal(
+        0, 1e-3, 2 * len(SPEECH) + 9 * 16000
+    )
+    assert len(pauses.shorten(sound)[0]) < 2 * len(SPEECH) + 16000
+    transcript = transcriber(sound)
+    assert bare(transcript.text) == f"{SAID} {SAID}"
+    starts = [segment.start for segment in transcript.segments]
+    assert np.subtract(starts[3:], starts[:3]) == pytest.approx(len(SPEECH) / 16000 + 9, abs=0.25)
+
+
+def test_a_voice_as_faint_as_the_hiss_is_no_pause():
+    faint = SPEECH / 50
+    sound = np.concatenate([SPEECH, faint]) + np.random.default_rng(0).normal(0, faint.std(), 2 * len(SPEECH))
+    spoken = np.flatnonzero(np.abs(faint) > faint.std()) + len(SPEECH)
+    assert set(spoken // pauses.FRAME) <= set(pauses.shorten(sound)[1])
+
+
+def test_ten_hours_in_flat_memory_with_every_word_once(transcriber, monkeypatch):
+    """The words are beeps, one every 0.7 s, from a pipe, and the model is an ear for beeps."""
+    time, repeats = np.arange(7 * 16000) / 16000, 36_000 // 7
+    beeps = np.sin(2 * np.pi * 440 * time) * (time % 0.7 > 0.3) * 9000 + np.resize([0, 9, 0, -9, 5], len(time))
+    data, (pipe_out, pipe_in) = beeps.astype("<i2").tobytes(), os.pipe()
+    written, alive, held = [0], weakref.WeakValueDictionary(), []
+
+    def write():
+        with open(pipe_in, "wb") as pipe:
+            pipe.write(
+                struct.pack("<4si8sIHHIIHH4si", b"RIFF", -1, b"WAVEfmt ", 16, 1, 1, 16000, 32000, 2, 16, b"data", -1)
+            )
+            for _ in range(repeats):
+                written[0] += pipe.write(data) / 32000
+
+    def hear(window):
+        alive[window.start] = window.samples
+        held.append(written[0] - window.start + 30 * len(alive))
+        edges = np.flatnonzero(np.diff(windows.levels(window.samples) > -45, prepend=False, append=False))
+        return [Word("beep", start, end, 1) for start, end in (window.start + edges.reshape(-1, 2) / 50).tolist()]
+
+    monkeypatch.setattr(transcriber, "_words", lambda batch: list(map(hear, batch)))
+    threading.Thread(target=write, daemon=True).start()
+    with open(pipe_out, "rb") as pipe:
+        starts = [word.start for word in transcriber(pipe).words]
+    np.testing.assert_allclose(starts, 0.3 + 0.7 * np.arange(10 * repeats), atol=0.05)
+    assert max(held) < 1200  # seconds of sound
 
 
 def test_speech_that_gave_no_words_is_decoded_again(transcriber, monkeypatch):

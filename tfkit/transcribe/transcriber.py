@@ -18,12 +18,12 @@ from tfkit.models.conformer import SUBSAMPLING
 from tfkit.models.speech_decoders import Tdt, Token
 from tfkit.runtime.device import free_gigabytes, stack_on
 from tfkit.runtime.pipeline import Pipeline, finite
-from tfkit.transcribe import features, weights, windows
+from tfkit.transcribe import features, pauses, weights, windows
 from tfkit.transcribe.hotwords import automaton
 from tfkit.transcribe.result import Heard, Transcript, Word, segments
 from tfkit.transcribe.windows import Window
 
-FRAME_SECONDS = SUBSAMPLING * features.HOP / SAMPLE_RATE
+FRAME_SECONDS = pauses.FRAME / SAMPLE_RATE
 SUSPECT_GAP = 2.5
 """Seconds without a word after which the sound is checked for speech that the model passed over."""
 IMAGINED = 0.4
@@ -115,19 +115,18 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
 
     def _words(self, batch: list[Window]) -> list[list[Word]]:
         found: list[list[Word]] = [[] for _ in batch]
-        order = sorted(
-            (n for n, window in enumerate(batch) if len(window.samples)), key=lambda n: len(batch[n].samples)
-        )
-        if not order:
+        shortened = {n: pauses.shorten(window.samples) for n, window in enumerate(batch) if len(window.samples)}
+        if not (order := sorted(shortened, key=lambda n: len(shortened[n][0]))):
             return found
-        sounds = [batch[n].samples for n in order]
+        sounds = [shortened[n][0] for n in order]
         size = 1 if self.device.type == "cpu" else max(_GPU_GROUP, math.ceil(len(sounds) / 3))
         rows, groups = self.network.encoder([self._features(sounds[n : n + size]) for n in range(0, len(sounds), size)])
         starts = list(itertools.accumulate((g.frames for g in groups for _ in range(g.windows)), initial=0))[:-1]
         lengths = [math.ceil(len(sound) // features.HOP / SUBSAMPLING) for sound in sounds]
         boost = [self._boost] if self._boost else []
         for n, tokens in zip(order, self.network.decoder(finite(rows), starts, lengths, *boost), strict=True):
-            found[n] = _spell(tokens, self._pieces, batch[n])
+            placed = [token._replace(frame=int(shortened[n][1][token.frame])) for token in tokens]
+            found[n] = _spell(placed, self._pieces, batch[n])
         return found
 
 
