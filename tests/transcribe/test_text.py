@@ -105,12 +105,11 @@ def test_the_table_has_whispers_columns_and_no_formulas():
 
 
 def test_hotwords_favour_any_spelling_of_them_and_nothing_else():
-    pieces = [" Ko", " K", "o", "fi", "f", "i", " the", "ffee"]
+    pieces = [" Kof", " K", "o", "f", "i", "fi", " the", "fee"]
     boost = hotwords.automaton(["Kofi"], pieces, torch.device("cpu"))
-    for spelling in ([" Ko", "fi"], [" K", "o", "f", "i"]):
+    for spelling in ([" Kof", "i"], [" K", "o", "f", "i"]):
         state = 0
-        for token in map(pieces.index, spelling):
-            assert boost.bonus[state, token] > 0
-            assert not boost.bonus[state, -2:].any()
+        for token in map(pieces.index, spelling[:-1]):
+            assert not boost.bonus[state].any()
             state = int(boost.successor[state, token])
-    assert not boost.bonus[0, 2:].any()
+        assert [piece for piece, bonus in zip(pieces, boost.bonus[state], strict=True) if bonus] == ["i"]

@@ -8,10 +8,11 @@ from tfkit.errors import UsageError
 from tfkit.models.speech_decoders import Boost
 
 MAX_CHARACTERS = 10_000
-OPENING, FOLLOWING = 2.0, 4.0
-"""Added to the score of a token that starts a hotword, and of one that carries it on."""
-_SETTLED = 3
-"""Characters that must match before a hotword is pressed harder."""
+BONUS, SETTLED = 6.0, 3
+"""Added to the score of a token that carries a hotword on, once this many of its characters have been heard.
+
+A bonus for starting one finds few more, and spoils other words.
+"""
 
 
 def automaton(hotwords: Sequence[str], pieces: Sequence[str], device: torch.device) -> Boost:
@@ -32,6 +33,5 @@ def automaton(hotwords: Sequence[str], pieces: Sequence[str], device: torch.devi
                 if (token := ids.get(prefix[at:])) is not None:
                     rows = slice(None) if opening else states[prefix[:at]]
                     successor[rows, token] = states[prefix]
-                    if prefix != " ":
-                        bonus[rows, token] = FOLLOWING if at > _SETTLED else OPENING
+                    bonus[rows, token] = BONUS * (at > SETTLED)
     return Boost(bonus.to(device), successor.to(device))
