@@ -4,7 +4,6 @@ python benchmarks/experts.py DATA/words-*-dev
 """
 
 import collections
-import itertools
 import sys
 from pathlib import Path
 
@@ -13,40 +12,41 @@ import torch
 from harness import header, row
 
 import tfkit
-from tfkit.models.ptie import DIRECTIONS, PATCHES, reverse
+from tfkit.models.ptie import PATCHES, TALL, collapse, reverse
 from tfkit.read_text import geometry
 from tfkit.read_text.recognition import SURE
 from tfkit.training import datasets
 from tfkit.training.metrics import bare
 
+EXIT, SHIPPED = "the early exit alone", "as shipped"
+
 
 @torch.inference_mode()
 def readings(recognizer, crops):
-    """For each expert in the order that they are asked, each crop's (confidence, text)."""
+    """For each way of reading, each crop's (confidence, text)."""
     model, found = recognizer.network, collections.defaultdict(dict)
     widths = [geometry.fitting_width(c.shape[1] / len(c), 32, model.config.image_widths) for c in crops]
-    for width, i in itertools.product(set(widths), (1, 0)):
+    for width in set(widths):
         members = [n for n in range(len(crops)) if widths[n] == width]
-        memory = model.encode(torch.from_numpy(np.stack([geometry.fit(crops[n], 32, width) for n in members])), i)
-        for j in DIRECTIONS:
-            words, scores = model.greedy([memory], j)
-            name = f"{PATCHES[i][0]} x {PATCHES[i][1]}, {('left to right', 'right to left')[j]}"
-            for n, word, score in zip(
-                members, (reverse(words) if j else words).tolist(), scores.exp().tolist(), strict=True
-            ):
+        images, each = torch.from_numpy(np.stack([geometry.fit(crops[n], 32, width) for n in members])), {}
+        for i in (TALL, 1 - TALL):
+            memory = model.encode(model.begin(images, i))
+            for j, direction in enumerate(("left to right", "right to left")):
+                words, scores = model.greedy([memory], j)
+                each[f"{PATCHES[i][0]} x {PATCHES[i][1]}, {direction}"] = reverse(words) if j else words, scores.exp()
+        each[EXIT] = collapse(model.draft(model.begin(images, TALL)), model.config.max_length + 1)
+        each[SHIPPED] = model.read([images], SURE)
+        for name, (words, scores) in each.items():
+            for n, word, score in zip(members, words.tolist(), scores.tolist(), strict=True):
                 found[name][n] = score, recognizer.alphabet.decode(word)
     return {name: [by_crop[n] for n in range(len(crops))] for name, by_crop in found.items()}
-
-
-def until_sure(options):
-    return next((best for best in itertools.accumulate(options, max) if best[0] >= SURE), max(options))
 
 
 def main(folders):
     paths, truths = zip(*(pair for folder in folders for pair in datasets.texts(folder)), strict=True)
     found = readings(tfkit.TextReader(device="cpu", crop=True).recognizer, datasets.load_images(paths, "L"))
-    together = list(zip(*found.values(), strict=True))
-    found |= {"all four": [max(each) for each in together], "as shipped": [until_sure(each) for each in together]}
+    found["all four"] = [max(each) for each in zip(*list(found.values())[:4], strict=True)]
+    print(f"{np.mean([sure >= SURE.early for sure, _ in found[EXIT]]):.0%} of the words leave early")
     header(f"Experts ({len(paths)} words)", "Accuracy", "Wrong first letters", "middle", "last", "Right when over 0.9")
     for name, read in found.items():
         pairs = [(bare(truth), bare(text), sure) for truth, (sure, text) in zip(truths, read, strict=True)]

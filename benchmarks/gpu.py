@@ -65,11 +65,11 @@ def main(photos, words, speech):
 
     def load_photo(path):
         photo = Image.open(path).convert("RGB")
-        return np.asarray(photo.resize((322, 238))), photo.size[::-1]
+        return np.asarray(photo.resize((392, 294))), photo.size[::-1]
 
     def segment(batch):
         pixels = torch.from_numpy(np.stack([pixels for pixels, _ in batch])).cuda().permute(0, 3, 1, 2)
-        scores = head(dinov2(pixels.bfloat16() / 58 - 2).last_hidden_state[:, 1:].mT.unflatten(2, (17, 23)))
+        scores = head(dinov2(pixels.bfloat16() / 58 - 2).last_hidden_state[:, 1:].mT.unflatten(2, (21, 28)))
         for one, (_, size) in zip(scores, batch, strict=True):
             torch.nn.functional.interpolate(one[None], size, mode="bilinear").argmax(1).byte().cpu()
 

@@ -2,11 +2,12 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 
-from tfkit.models.ptie import DIRECTIONS, PATCHES, Ptie, PtieConfig, reverse
+from tfkit.models.ptie import DIRECTIONS, PATCHES, Ptie, PtieConfig, Sure, collapse, reverse
 from tfkit.runtime.checkpoint import skeleton
 
 SMALL = PtieConfig(tokens=7, width=24, heads=3, hidden=32, encoder_layers=2, decoder_layers=2, max_length=6)
@@ -72,7 +73,7 @@ def test_each_expert_follows_the_equations(model, images, i, j, training):
     tokens = torch.tensor([[0, 3, 1, 5], [0, 2, 2, 6]])
     wanted = torch.stack([plain_expert(model, image, i, j, word) for image, word in zip(images, tokens, strict=False)])
     model.requires_grad_(training)  # which takes the other form of the attention
-    scores = model.decode(model.encode(images[:2], i), j, tokens)
+    scores = model.decode(model.encode(model.begin(images[:2], i)), j, tokens)
     model.requires_grad_(False)
     torch.testing.assert_close(scores, wanted, atol=1e-5, rtol=0)
 
@@ -86,8 +87,37 @@ def test_the_highest_product_of_probabilities_wins(model, images):
 
 
 def test_a_sure_first_expert_is_not_second_guessed(model, images):
-    _, scores = model.read([images], sure=0)
+    _, scores = model.read([images], Sure(0, 0))
     assert scores.tolist() == pytest.approx([plain_greedy(model, image, 1, 0)[0] for image in images], rel=1e-3)
+
+
+def test_the_early_exit_sums_every_path_to_its_word():
+    log_p = torch.randn(20, 4, 3, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
+
+    def spelt(path):
+        return [token for token, _ in itertools.groupby(path) if token]
+
+    for scores, word, product in zip(log_p, *collapse(log_p, 5), strict=True):
+        wanted = spelt(scores.argmax(1).tolist())
+        paths = [path for path in itertools.product(range(3), repeat=4) if spelt(path) == wanted]
+        assert word.tolist() == wanted + [0] * (5 - len(wanted))
+        assert float(product) == pytest.approx(sum(math.exp(scores[range(4), path].sum()) for path in paths), rel=1e-4)
+
+
+def test_only_sure_and_allowed_words_leave_early(model, images):
+    torch.manual_seed(0)
+    hasty = Ptie(replace(SMALL, exit_after=1)).double().requires_grad_(False)
+    hasty.load_state_dict(model.state_dict(), strict=False)
+    hasty.exit.head.bias[0] += 1.3
+    drafts, products = collapse(hasty.draft(hasty.begin(images, 1)), SMALL.max_length + 1)
+    banned = torch.arange(SMALL.tokens) == 3
+    bar = float(products.quantile(0.3))
+    early = (products >= bar) & ~banned[drafts].any(1) & (drafts[:, -1] == 0)
+    assert 0 < early.sum() < (products >= bar).sum()
+    words, scores = hasty.read([images[:5], images[5:]], Sure(bar, math.inf), banned)
+    late_words, late_scores = model.read([images], banned=banned)
+    assert torch.equal(words, torch.where(early[:, None], drafts, late_words))
+    torch.testing.assert_close(scores, torch.where(early, products, late_scores), rtol=1e-3, atol=0)
 
 
 def test_reverse_leaves_the_padding_at_the_end():

@@ -12,7 +12,7 @@ from PIL import Image
 
 import tfkit
 from tests.helpers import ROOT, page, saved
-from tfkit.read_text import formats
+from tfkit.read_text import addresses, formats
 from tfkit.read_text.overlay import overlay
 from tfkit.read_text.result import Document, Line, Page, Word
 from tfkit.read_text.searchable import searchable_pdf
@@ -50,6 +50,36 @@ def test_one_letter_words_survive_on_a_full_page(reader, size):
     read = reader(page(lines, (1654, 2339), font_size=size)).text
     assert read.count("a") >= "".join(lines).count("a")
     assert read.split().count("a") >= 16
+
+
+@pytest.mark.parametrize("size", [20, 30])
+def test_a_bar_is_the_letter_i_only_on_the_baseline(reader, size):
+    lines = ["Then I think that I can go and see them", "Home | About | Contact | Search"]
+    sentence, menu = reader(page(lines, font_size=size)).text.splitlines()
+    assert sentence == lines[0]
+    assert menu.replace("| ", "") == "Home About Contact Search"
+
+
+@pytest.mark.parametrize("size", [18, 26])
+def test_addresses_stay_whole(reader, size):
+    lines = [
+        "Go to https://www.example.org/docs/start.html for the rest",
+        "or write to jane.doe@mail.example.edu. Then wait for an answer",
+    ]
+    assert reader(page(lines, (1000, 200), size)).text.splitlines() == lines
+
+
+@pytest.mark.parametrize(
+    ("read", "mended"),
+    [
+        ("https ://a.org/ /b. html", "https://a.org/b.html"),
+        ("https:/ /a.org?id=48 3&b=c", "https://a.org?id=483&b=c"),
+        ("a jo@ mail.com. Then", "a jo@mail.com. Then"),
+        ("e.g. and/or 1. 2", "e.g. and/or 1. 2"),
+    ],
+)
+def test_only_addresses_are_closed_up(read, mended):
+    assert addresses.closed_up(read) == mended
 
 
 def test_pictures_with_no_text(reader):

@@ -9,12 +9,13 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from tests.helpers import MEETING, SIGN, page, records, run
-from tfkit import InputError
+from tfkit import InputError, TextReader
 from tfkit.read_text import geometry
+from tfkit.runtime import catalog, checkpoint
 from tfkit.training import datasets, loop, metrics
 from tfkit.training.finder_recipe import FinderRecipe
 from tfkit.training.reader_recipe import ReaderRecipe
-from tfkit.training.segmenter_recipe import meanings, vocabulary
+from tfkit.training.segmenter_recipe import SegmenterRecipe, Start, meanings, vocabulary
 from tfkit.training.synthetic import pages, words
 from tfkit.training.synthetic.assets import Assets
 
@@ -61,7 +62,7 @@ def test_the_generator_is_seeded_and_its_labels_are_true(synthetic, reader):
     assert heights.min() > 3
 
 
-@pytest.mark.parametrize(("recipe", "size"), [(ReaderRecipe, ["tiny"]), (FinderRecipe, [])])
+@pytest.mark.parametrize(("recipe", "size"), [(ReaderRecipe, ["tiny", False]), (FinderRecipe, [])])
 def test_a_stopped_run_resumes_exactly(recipe, size, synthetic):
     def train(out, resume=False):
         run = loop.Run(Path(out), torch.device("cpu"), 1, steps=4, resume=resume, save_seconds=0)
@@ -83,7 +84,11 @@ def test_fine_tuning_teaches_a_new_character():
 
 
 @pytest.mark.parametrize(
-    "options", [("--steps", 60), ("--steps", 30, "--tune", 1, "--decoder", "pup", "--batch-size", 4)]
+    "options",
+    [
+        ("--steps", 60),
+        ("--steps", 30, "--tune", 1, "--decoder", "pup+linear", "--batch-size", 4, "--from", "setr-scene"),
+    ],
 )
 def test_a_segmenter_learns_a_users_classes(options):
     for folder in ("images", "masks"):
@@ -100,6 +105,22 @@ def test_a_segmenter_learns_a_users_classes(options):
     assert scores["by_class"]["red disc"] > 80
 
 
+def test_an_early_exit_is_added_to_a_checkpoint_that_has_none_and_nothing_else_moves():
+    stored = checkpoint.load(catalog.locate(None, "read-text"), "read-text")
+    stored.config = {name: value for name, value in stored.config.items() if not name.startswith("exit_")}
+    stored.tensors = {name: tensor for name, tensor in stored.tensors.items() if not name.startswith("exit.")}
+    checkpoint.save(stored, Path("old.safetensors"))
+    folder, word = crops({"gate": "gate", "7405": "7405"}), Path("crops/1.png")
+    assert TextReader("old.safetensors", crop=True)(word).text == "7405"
+    options = "--from", "old.safetensors", "--only-exit", "--steps", 120, "--batch-size", 4
+    run("train", "read-text", folder, "--out", "new.safetensors", *options)
+    tensors = checkpoint.load(Path("new.safetensors"), "read-text").tensors
+    assert all(torch.equal(tensor, tensors[name]) for name, tensor in stored.tensors.items())
+    hasty = TextReader("new.safetensors", crop=True)
+    hasty.recognizer.network.decoder = None
+    assert hasty(word).text == "7405"
+
+
 def test_eval_on_speech_and_pages():
     for name in ("speech", "pages"):
         Path(name).mkdir()
@@ -109,6 +130,18 @@ def test_eval_on_speech_and_pages():
     labelled = [{"polygon": [], "text": text} for text in ("stop", "Private road", "Parking", "2.50", None, "exit")]
     Path("pages/labels.jsonl").write_text(json.dumps({"image": str(SIGN), "words": labelled}))
     assert "precision 100.00, recall 83.33" in run("eval", "read-text", "pages").out
+
+
+def test_blending_keeps_a_share_of_the_tuning():
+    for folder in ("images", "masks"):
+        Path("one", folder).mkdir(parents=True)
+        Image.new("L", (60, 60), 1).save(f"one/{folder}/a.png")
+    Path("one/classes.txt").write_text("background\nfog\n")
+    start = Start(catalog.locate(None, "segment"), 0.5)
+    made = SegmenterRecipe([Path("one")], start, "naive", 0, 56, 2, torch.device("cpu")).export().tensors
+    tuning = {name: t for name, t in checkpoint.load(start.path, "segment").tensors.items() if "encoder" in name}
+    assert len(tuning) == 12 * 4 * 2
+    assert all(torch.equal(made[name], t.float() * (0.5 if name.endswith("up") else 1)) for name, t in tuning.items())
 
 
 def test_a_sets_background_is_whatever_it_does_not_name():
@@ -131,9 +164,13 @@ def test_label_files_as_people_save_them():
     for data, why in {
         b"0.png,a\n": "line 1: expected a path, a tab",
         b"path\ttext\n0.png\ta\n": "line 1: there is no file",
+        b'"0.png"\t"a"\n': "without quoting",
         b"0.png\ta\tb\n": "two columns",
         "0.png\té".encode("cp1252"): "UTF-8",
     }.items():
         labels.write_bytes(data)
         with pytest.raises(InputError, match=why):
             datasets.texts(Path("crops"))
+    Path("crops/labels.jsonl").write_text('{"image": "0.png", "words": [{"polygon": [[null, 2]], "text": "a"}]}')
+    with pytest.raises(InputError, match=r"line 1: .*not a number"):
+        datasets.pages(Path("crops"))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tfkit.cli.options import Device, tidy_process
+from tfkit.cli.options import Device, check_checkpoint_out, tidy_process
 from tfkit.errors import UsageError
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ def train(
     save_every: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Time between saves.")] = 60,
     start: Annotated[
         str | None,
-        typer.Option("--from", help=f"Text: the model to start from, or '{SCRATCH}'. Default: ours."),
+        typer.Option(
+            "--from", help=f"The model to start from, or '{SCRATCH}'. Default: ours for text, none for segment."
+        ),
     ] = None,
     synthetic: Annotated[
         Path | None,
@@ -45,8 +47,14 @@ def train(
     reader_size: Annotated[
         Literal["tiny", "small"], typer.Option(help="read-text, from scratch: 1 or 8 million parameters.")
     ] = "tiny",
-    decoder: Annotated[Literal["linear", "naive", "pup", "mla"], typer.Option(help="segment: the decoder.")] = "naive",
+    only_exit: Annotated[
+        bool, typer.Option("--only-exit", help="read-text: train only the early exit, adding one if there is none.")
+    ] = False,
+    decoder: Annotated[
+        Literal["linear", "naive", "pup", "mla", "pup+linear"], typer.Option(help="segment: the decoder.")
+    ] = "naive",
     tune: Annotated[int, typer.Option(min=0, max=12, help="segment: also tune this many top encoder blocks.")] = 0,
+    blend: Annotated[float, typer.Option(min=0, max=1, help="segment: how much of --from's tuning to keep.")] = 1,
     size: Annotated[int, typer.Option(min=56, max=1036, help="segment: the side of the training crops.")] = 280,
 ) -> None:
     """Train a model on your own labelled data.
@@ -55,12 +63,9 @@ def train(
       tfkit train segment my-photos/ --out mine.safetensors
       tfkit train read-text my-crops/ --out mine.safetensors --minutes 10 --dev held-out/
     """
-    if out.suffix != ".safetensors":
-        raise UsageError(f"{out}: --out must end in .safetensors")
-    if out.exists() and not (resume or overwrite):
-        raise UsageError(f"{out} exists: pass --resume to carry on with it, or --overwrite to replace it")
-    if task == "segment" and (start or synthetic):
-        raise UsageError("--from and --synthetic are for read-text and find-text")
+    check_checkpoint_out(out, resume or overwrite, "--resume to carry on with it, or ")
+    if task == "segment" and synthetic:
+        raise UsageError("--synthetic is for read-text and find-text")
 
     tidy_process()
     from tfkit.runtime import catalog
@@ -73,15 +78,16 @@ def train(
     def make_recipe() -> "Recipe":
         from tfkit.training.finder_recipe import FinderRecipe
         from tfkit.training.reader_recipe import ReaderRecipe
-        from tfkit.training.segmenter_recipe import SegmenterRecipe
+        from tfkit.training.segmenter_recipe import SegmenterRecipe, Start
 
         recipe: Recipe
         if task == "segment":
-            recipe = SegmenterRecipe(data, decoder, tune, size, samples, target)
+            earlier = None if start in (None, SCRATCH) else Start(catalog.locate(start, task), blend)
+            recipe = SegmenterRecipe(data, earlier, decoder, tune, size, samples, target)
         else:
             first = None if start == SCRATCH else catalog.locate(start, task)
             if task == "read-text":
-                recipe = ReaderRecipe(data, synthetic, first, samples, reader_size, target)
+                recipe = ReaderRecipe(data, synthetic, first, samples, reader_size, only_exit, target)
             else:
                 recipe = FinderRecipe(data, synthetic, first, samples, target)
         recipe.learning_rate = learning_rate or recipe.learning_rate

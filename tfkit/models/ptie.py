@@ -4,8 +4,9 @@ Expert (i, j) sees patches of shape i and writes in direction j. All four share 
 Shapes: B crops, N patches, L characters, D width, H heads of d each.
 """
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,8 @@ from tfkit.models.layers import Dense, FeedForward, merge_heads, split_heads
 
 PATCHES = ((4, 8), (8, 4))
 """Height and width of patch shape i."""
+TALL = 1
+"""The shape that suits most words, and so is tried first."""
 DIRECTIONS = (0, 1)
 """Left to right, right to left."""
 CPU_PATCHES = 512
@@ -35,13 +38,21 @@ class PtieConfig:
     image_height: int = 32
     image_widths: tuple[int, ...] = (128,)
     """Each has its own position tables, so that short words can have fewer patches."""
+    exit_after: int = 0
+    """How many encoder layers come before the early exit. With 0 there is none, as in the paper."""
+    exit_layers: int = 3
 
 
-class Positions(NamedTuple):
+@dataclass
+class Positions:
     """The two factors of a position-to-position score, each (H, positions, d)."""
 
     query: Tensor
     key: Tensor
+
+    @functools.cached_property
+    def alpha(self) -> Tensor:
+        return (self.query @ self.key.mT / math.sqrt(2 * self.key.shape[-1]))[None]
 
 
 class UntiedPositions(nn.Module):
@@ -67,8 +78,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, positions: Positions, causal: bool =
         k = torch.cat([k, positions.key.expand_as(k)], -1)
         y = F.scaled_dot_product_attention(q, k, F.pad(v, (0, d)), is_causal=causal, scale=scale)[..., :d]
     else:
-        alpha = positions.query @ positions.key.mT * scale
-        y = F.scaled_dot_product_attention(q, k, v, alpha[None], scale=scale)
+        y = F.scaled_dot_product_attention(q, k, v, positions.alpha, scale=scale)
     return merge_heads(y)
 
 
@@ -128,6 +138,50 @@ class Memory(NamedTuple):
     positions: Tensor
 
 
+class Sure(NamedTuple):
+    """How likely a reading must be to stand: the early exit's, and an expert's."""
+
+    early: float
+    expert: float
+
+
+NEVER_SURE = Sure(math.inf, math.inf)
+"""As in the paper: all four experts read every crop."""
+
+
+class EarlyExit(nn.Module):
+    """Not in the paper: reads plain print from the encoder's first layers, a column of tall patches a token, by CTC."""
+
+    def __init__(self, config: PtieConfig) -> None:
+        super().__init__()
+        self.rows, width = config.image_height // PATCHES[TALL][0], config.width
+        self.norm1, self.fold = nn.LayerNorm(width), Dense(self.rows * width, width)
+        self.blocks = nn.ModuleList(EncoderBlock(replace(config, hidden=2 * width)) for _ in range(config.exit_layers))
+        self.norm2, self.head = nn.LayerNorm(width), nn.Linear(width, config.tokens)
+
+    def forward(self, x: Tensor, middle_row: Positions) -> Tensor:
+        """Log probabilities (B, columns, tokens), in which token 0 is the blank."""
+        x = self.fold(self.norm1(x).unflatten(1, (self.rows, -1)).transpose(1, 2).flatten(2))
+        return self.head(self.norm2(_through(self.blocks, x, middle_row))).float().log_softmax(-1)
+
+
+def _through(blocks: nn.ModuleList, x: Tensor, positions: Positions) -> Tensor:
+    # A CPU is much faster on a few crops at a time, whose activations stay in its cache.
+    parts = x.split(max(1, CPU_PATCHES // x.shape[1])) if x.is_cpu and not x.requires_grad else [x]
+    return torch.cat([functools.reduce(lambda y, block: block(y, positions), blocks, part) for part in parts])
+
+
+def collapse(log_p: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """CTC's likeliest path as words (B, steps) padded with 0, and each word's probability over all its paths."""
+    path = log_p.argmax(-1)
+    path = path * (path != F.pad(path[:, :-1], (1, 0)))
+    words = F.pad(path.gather(1, (path == 0).int().argsort(stable=True)), (0, steps))[:, :steps]
+    lengths, place = (words != 0).sum(1).cpu(), "cpu" if log_p.is_mps else log_p.device  # MPS has no CTC
+    frames = torch.full_like(lengths, log_p.shape[1])
+    loss = F.ctc_loss(log_p.transpose(0, 1).to(place), words.to(place), frames, lengths, reduction="none")
+    return words, loss.neg().exp().clamp(max=1).to(words.device)
+
+
 class Ptie(nn.Module):
     """Token 0 starts and ends a word."""
 
@@ -148,25 +202,31 @@ class Ptie(nn.Module):
         self.decoder = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.head = nn.Linear(width, config.tokens)
+        self.exit = EarlyExit(config) if config.exit_after else None
         for table in (*self.patch_positions.values(), self.char_embed, self.char_positions):
             if not table.is_meta:
                 nn.init.normal_(table, std=0.5)
 
-    def encode(self, images: Tensor, i: int) -> Memory:
-        """Grey crops (B, height, width), seen as patches of shape i."""
+    def begin(self, images: Tensor, i: int) -> Memory:
+        """Grey crops (B, height, width), seen as patches of shape i, through the layers before the early exit."""
         h, w = PATCHES[i]
         x = images.float()
         x = (x - x.mean((1, 2), keepdim=True)) / (x.std((1, 2), keepdim=True) + 2)
         x = x.unfold(1, h, h).unfold(2, w, w).flatten(3).flatten(1, 2)
         x = self.patch_embed[i](x.to(self.char_embed.dtype)).to(self.char_embed.dtype)
         table = self.patch_positions[str(images.shape[-1])][i]
-        positions, encoded = self.alpha_enc(table, table), []
-        # A CPU is much faster on a few crops at a time, whose activations stay in its cache.
-        for part in x.split(max(1, CPU_PATCHES // len(table))) if x.is_cpu and not x.requires_grad else [x]:
-            for block in self.encoder:
-                part = block(part, positions)
-            encoded.append(self.encoder_norm(part))
-        return Memory(torch.cat(encoded), table)
+        return Memory(_through(self.encoder[: self.config.exit_after], x, self.alpha_enc(table, table)), table)
+
+    def draft(self, begun: Memory) -> Tensor:
+        assert self.exit is not None
+        middle_row = begun.positions.chunk(self.exit.rows)[self.exit.rows // 2]
+        return self.exit(begun.patches, self.alpha_enc(middle_row, middle_row))
+
+    def encode(self, begun: Memory) -> Memory:
+        """On through the rest of the encoder."""
+        x, table = begun
+        x = _through(self.encoder[self.config.exit_after :], x, self.alpha_enc(table, table))
+        return Memory(self.encoder_norm(x), table)
 
     def _prepare(self, memories: list[Memory], j: int) -> tuple[list[list[Tensor]], Positions, list[Positions]]:
         chars = self.char_positions[j]
@@ -195,7 +255,7 @@ class Ptie(nn.Module):
         for t in range(steps):
             x = F.embedding(token[:, None], self.char_embed[j])
             own_t = Positions(own.query[:, t : t + 1], own.key[:, : t + 1])
-            cross_t = [Positions(query[:, t : t + 1], key) for query, key in cross]
+            cross_t = [Positions(each.query[:, t : t + 1], each.key) for each in cross]
             for n, block in enumerate(self.decoder):
                 x, pasts[n] = block(x, remembered[n], own_t, cross_t, pasts[n])
             log_p = self.head(self.decoder_norm(x[:, 0])).float().log_softmax(-1)
@@ -203,6 +263,8 @@ class Ptie(nn.Module):
             words[rows, t] = token * going
             scores[rows] += best * going
             going = going & (token != 0)
+            if not going.is_cpu and t % 6 < 5:  # asking a GPU what is left stalls it; finished rows idle
+                continue
             if not (left := int(going.sum())):
                 break
             if left <= 0.6 * len(rows):  # copying the caches pays only once many rows have ended
@@ -211,29 +273,45 @@ class Ptie(nn.Module):
                 rows, token, pasts, going = rows[going], token[going], [past[going] for past in pasts], going[going]
         return words, scores
 
-    def read(self, groups: list[Tensor], sure: float = math.inf, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def read(
+        self, groups: list[Tensor], sure: Sure = NEVER_SURE, banned: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The word, left to right, of the expert whose product of probabilities is highest, and that product.
 
-        Each group is crops of one width. Further experts are asked only about crops whose best
-        product so far is under `sure`.
+        Each group is crops of one width. A crop goes no further once its reading is as likely as `sure` asks,
+        or has been given twice.
         """
-        sizes, device = [len(images) for images in groups], groups[0].device
-        words = torch.zeros(sum(sizes), self.config.max_length + 1, dtype=torch.long, device=device)
+        sizes, device, steps = [len(images) for images in groups], groups[0].device, self.config.max_length + 1
+        begun = [self.begin(images, TALL) for images in groups]
+        drafts = torch.full((sum(sizes), steps), -1, device=device)
         best = torch.full((sum(sizes),), -1.0, device=device)
-        for i in reversed(range(len(PATCHES))):  # tall patches first: they suit most words
-            unsure = best < sure
-            asked = map(_only, groups, unsure.split(sizes))
-            rows, memories = unsure.nonzero()[:, 0], [self.encode(images, i) for images in asked if len(images)]
+        if self.exit and sure.early <= 1:
+            drafts, best = map(torch.cat, zip(*(collapse(self.draft(m), steps) for m in begun), strict=True))
+            allowed = drafts[:, -1] == 0 if banned is None else (drafts[:, -1] == 0) & ~banned[drafts].any(1)
+            best = best.masked_fill((best < sure.early) | ~allowed, -1)
+        words, unsure = drafts.clone(), best < 0
+        for i in (TALL, 1 - TALL):
+            rows, asked = unsure.nonzero()[:, 0], unsure.split(sizes)
+            if i == TALL:
+                memories = list(map(self.encode, _kept(begun, unsure)))
+            else:
+                memories = [self.encode(self.begin(g[k], i)) for g, k in zip(groups, asked, strict=True) if k.any()]
             for j in DIRECTIONS:
-                if not (unsure := best[rows] < sure).any():
-                    break
-                kept = zip(memories, unsure.split([len(m.patches) for m in memories]), strict=True)
-                rows, memories = rows[unsure], [Memory(_only(m.patches, k), m.positions) for m, k in kept if k.any()]
+                if not unsure.any():
+                    return words, best
+                rows, memories = rows[unsure[rows]], _kept(memories, unsure[rows])
                 found, scores = self.greedy(memories, j, banned)
                 better = ~(scores.exp() <= best[rows])  # true for NaN, which the caller must see
-                words[rows[better]] = (reverse(found) if j else found)[better]
-                best[rows[better]] = scores.exp()[better]
+                found = reverse(found) if j else found
+                is_seconded = (found == words[rows]).all(1) | (better & (found == drafts[rows]).all(1))
+                words[rows[better]], best[rows[better]] = found[better], scores.exp()[better]
+                unsure[rows] = (best[rows] < sure.expert) & ~(is_seconded & (sure.expert <= 1))
         return words, best
+
+
+def _kept(memories: list[Memory], kept: Tensor) -> list[Memory]:
+    each = zip(memories, kept.split([len(memory.patches) for memory in memories]), strict=True)
+    return [Memory(_only(memory.patches, flags), memory.positions) for memory, flags in each if flags.any()]
 
 
 def _only(rows: Tensor, kept: Tensor) -> Tensor:

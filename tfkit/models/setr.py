@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from tfkit.models.layers import Dense, FeedForward, conv_bn_relu, merge_heads, split_heads, upsample
 
-Decoder = Literal["linear", "naive", "pup", "mla"]
+Decoder = Literal["linear", "naive", "pup", "mla", "pup+linear"]
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,9 @@ class Upsampling(nn.Module):
 
     def __init__(self, config: SetrConfig) -> None:
         super().__init__()
-        stages, kernel, self.factor = {"linear": (0, 1, 1), "naive": (1, 1, 4), "pup": (config.stages, 3, 2)}[
-            config.decoder
-        ]
+        stages, kernel, self.factor = {"linear": (0, 1, 1), "naive": (1, 1, 4)}.get(
+            config.decoder, (config.stages, 3, 2)
+        )
         widths = [config.width] + [config.channels] * stages
         self.norm = TokensToMap(config.width)
         self.stages = nn.ModuleList(conv_bn_relu(width, config.channels, kernel) for width in widths[:-1])
@@ -123,6 +123,21 @@ class Upsampling(nn.Module):
         for n, stage in enumerate(self.stages):
             x = stage(upsample(x, self.factor) if n else x)
         return self.classifier(x)
+
+
+class PupAndLinear(Upsampling):
+    """Not in the paper: the mean of PUP's scores and a linear probe's, which fits rare classes less closely."""
+
+    def __init__(self, config: SetrConfig) -> None:
+        super().__init__(config)
+        self.probe = nn.Conv2d(config.width, config.outputs, 1)
+
+    def forward(self, taps: list[Tensor]) -> Tensor:
+        # Each learns alone, from half of a batch, so that they make different mistakes.
+        first, second = taps[-1].chunk(2) if self.training else (taps[-1], taps[-1])
+        pup = super().forward([first])
+        linear = F.interpolate(self.probe(self.norm(second)), pup.shape[2:], mode="bilinear")
+        return torch.cat([pup, linear]) if self.training else (pup + linear) / 2
 
 
 class MultiLevelAggregation(nn.Module):
@@ -154,7 +169,9 @@ class Setr(nn.Module):
         super().__init__()
         self.config = config
         self.encoder = Encoder(config)
-        self.decoder = MultiLevelAggregation(config) if config.decoder == "mla" else Upsampling(config)
+        self.decoder = {"mla": MultiLevelAggregation, "pup+linear": PupAndLinear}.get(config.decoder, Upsampling)(
+            config
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         """Class scores (B, K, h', w'), short of the decoder's last bilinear upsampling by `decoder.factor`.

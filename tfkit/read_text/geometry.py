@@ -89,13 +89,23 @@ def fit(crop: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(crop, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
+def _ink(crop: np.ndarray) -> np.ndarray:
+    _, light = cv2.threshold(crop, 0, 1, cv2.THRESH_OTSU)
+    return light != (light.mean() > 0.5)
+
+
+def baseline(crop: np.ndarray) -> float:
+    """How far down a crop most of its ink ends, from 0 to 1."""
+    rows = _ink(crop).sum(1)
+    return float(np.flatnonzero(rows >= 0.4 * rows.max())[-1] + 1) / len(rows)
+
+
 def ink_gaps(crop: np.ndarray, with_edges: bool = False) -> list[tuple[int, int]]:
     """The runs of columns without ink between a line's first and last mark, widest first.
 
     The top and bottom edges may hold an underscore, but also parts of the neighbouring lines.
     """
-    _, light = cv2.threshold(crop, 0, 1, cv2.THRESH_OTSU)
-    ink = light != (light.mean() > 0.5)
+    ink = _ink(crop)
     ink = ink if with_edges else ink[len(ink) // 6 : len(ink) - len(ink) // 8]
     inked = np.flatnonzero(ink.any(0)).tolist()
     gaps = [(a + 1, b) for a, b in itertools.pairwise(inked) if b > a + 1]

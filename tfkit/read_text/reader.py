@@ -15,7 +15,7 @@ from tfkit.media.image import ImageSource, held
 from tfkit.media.pages import Sheet, read_pages
 from tfkit.media.text import visible
 from tfkit.models.finder import CELL
-from tfkit.read_text import candidates, geometry, layout, weights
+from tfkit.read_text import candidates, geometry, layout, rereading, weights
 from tfkit.read_text.alphabet import UNREADABLE
 from tfkit.read_text.candidates import Candidate
 from tfkit.read_text.finding import find_words
@@ -71,7 +71,7 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         return (1 if self._crop else 12) + unit.image.width * unit.image.height / 6000
 
     def _full_batch(self) -> float:
-        return 160 if self.device.type == "cpu" else 2000
+        return 320 if self.device.type == "cpu" else 2000
 
     def _maps(self, image: np.ndarray) -> np.ndarray:
         h, w = image.shape[:2]
@@ -82,7 +82,7 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
     def _run(self, units: list[Sheet]) -> list[Page]:
         marked = [c for n, sheet in enumerate(units) for c in (self._whole if self._crop else self._find)(n, sheet)]
         by_page: list[list[Candidate]] = [[] for _ in units]
-        for candidate in candidates.read(self.recognizer, marked, self._crop):
+        for candidate in rereading.read(self.recognizer, marked, self._crop):
             by_page[candidate.page].append(candidate)
         return list(map(self._page, units, by_page))
 

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 
 from tfkit.errors import UsageError
-from tfkit.models.ptie import Ptie
+from tfkit.models.ptie import Ptie, Sure
 from tfkit.read_text import geometry
 from tfkit.read_text.alphabet import END, Alphabet
 from tfkit.runtime.device import stack_on
 from tfkit.runtime.pipeline import finite
 
-SURE = 0.8
-"""A reading this likely is not put to the other experts."""
+SURE = Sure(early=0.9, expert=0.8)
+GLANCE = Sure(early=0, expert=0)
+"""The first reading stands, however unlikely."""
 LONGEST = 12
 """A crop more than this many times as wide as high is read in pieces."""
 
@@ -51,12 +52,12 @@ class Recognizer:
             self.banned = torch.ones(len(alphabet), dtype=torch.bool, device=device)
             self.banned[[END, *alphabet.encode(allow + " " * (" " in alphabet))]] = False
 
-    def read(self, crops: Sequence[np.ndarray]) -> list[Reading]:
+    def read(self, crops: Sequence[np.ndarray], sure: Sure = SURE) -> list[Reading]:
         """Grey crops. A confidence is the product of the characters' probabilities."""
         config = self.network.config
         longest = min(LONGEST, 1.5 * config.image_widths[-1] / config.image_height)
         pieces = [_pieces(crop if len(crop) >= 4 else geometry.fit(crop, 4, crop.shape[1]), longest) for crop in crops]
-        readings = iter(self._read_words([piece for parts in pieces for piece, _ in parts]))
+        readings = iter(self._read_words([piece for parts in pieces for piece, _ in parts], sure))
         joined = []
         for parts in pieces:
             read = [(next(readings), after) for _, after in parts]
@@ -64,18 +65,18 @@ class Recognizer:
             joined.append(Reading(" ".join(text.split()), math.prod(reading.confidence for reading, _ in read)))
         return joined
 
-    def _read_words(self, crops: list[np.ndarray]) -> list[Reading]:
+    def _read_words(self, crops: list[np.ndarray], sure: Sure) -> list[Reading]:
         height, widths = self.network.config.image_height, self.network.config.image_widths
         fitted = [geometry.fit(c, height, geometry.fitting_width(c.shape[1] / len(c), height, widths)) for c in crops]
         order = sorted(range(len(crops)), key=lambda n: fitted[n].shape[1])
         # A batch's keys and values are what takes memory, and they grow with its crops' total width.
         totals = itertools.accumulate(fitted[n].shape[1] for n in order)
-        budget = 10_000 if self.device.type == "cpu" else 300_000
+        budget = 20_000 if self.device.type == "cpu" else 300_000
         readings: dict[int, Reading] = {}
         for _, members in itertools.groupby(zip(order, totals, strict=True), lambda pair: pair[1] // budget):
             batch = [n for n, _ in members]
             alike = itertools.groupby((fitted[n] for n in batch), np.shape)
-            words, scores = self.network.read([stack_on(self.device, list(g)) for _, g in alike], SURE, self.banned)
+            words, scores = self.network.read([stack_on(self.device, list(g)) for _, g in alike], sure, self.banned)
             for n, word, score in zip(batch, words.tolist(), finite(scores).tolist(), strict=True):
                 readings[n] = Reading(self.alphabet.decode(word), score)
         return [readings[n] for n in range(len(crops))]

@@ -20,9 +20,11 @@ from tfkit.training.real_text import RealPage, load_pages
 from tfkit.training.synthetic import effects, pages
 from tfkit.training.synthetic.assets import Assets
 
-REAL_SHARE = 0.5
+REAL_SHARE = 0.35
 SMALLEST = 4.5
 """Lower text, in pixels, counts as neither text nor background."""
+NARROWEST = 0.12
+"""A core is at least this many text heights long, or that of "I" would be too thin to find."""
 
 
 def targets(strips: np.ndarray, ignored: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
@@ -35,17 +37,16 @@ def targets(strips: np.ndarray, ignored: list[np.ndarray], shape: tuple[int, int
 
     length, height, direction = geometry.measure(strips)
     # Filling includes the outline, which is half a cell wider all round than the shape.
-    ends = np.minimum(geometry.CORE_MARGIN * np.minimum(height, length) + CELL / 2, length / 2)
+    ends = np.minimum(geometry.CORE_MARGIN * np.minimum(height, length) + CELL / 2, (length - NARROWEST * height) / 2)
     cores = geometry.grow(strips, -ends, -np.minimum(geometry.CORE_MARGIN * height + CELL / 2, height / 2))
     surrounds = geometry.grow(strips, 0.3 * height, 0.15 * height)
     for polygon in ignored:
         fill(weight, polygon, 0)
-    for n, (core, surround) in enumerate(zip(cores, surrounds, strict=True)):
-        # Small words have few cells, and the gaps beside them are what keeps words apart.
-        fill(
-            weight, geometry.to_polygon(surround), min(4.0, 0.3 + 50 / float(height[n])) if height[n] >= SMALLEST else 0
-        )
-        fill(owner, geometry.to_polygon(core), n + 1)
+    # Small and short words have few cells, and the gaps beside them are what keeps words apart.
+    stress = np.where(height >= SMALLEST, np.minimum(4, 0.3 + 50 / height.clip(1)), 0) * (1 + 2 * (length < height))
+    for n in np.argsort(stress).tolist():
+        fill(weight, geometry.to_polygon(surrounds[n]), float(stress[n]))
+        fill(owner, geometry.to_polygon(cores[n]), n + 1)
     table = np.zeros((4, len(strips) + 1), np.float16)
     table[:, 1:] = [np.ones_like(height), np.log(height.clip(1) / 16), *direction.T]
     return np.concatenate([table.take(owner, 1), weight[None].astype(np.float16)])

@@ -1,8 +1,10 @@
 """Training PTIE: the sum of its four experts' losses, on synthetic and real crops."""
 
+import copy
 import itertools
 import math
 import random
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,10 +16,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfkit.errors import UsageError
-from tfkit.models.ptie import DIRECTIONS, PATCHES, Ptie, PtieConfig, reverse
+from tfkit.models.ptie import DIRECTIONS, PATCHES, TALL, Memory, Ptie, PtieConfig, reverse
 from tfkit.read_text import geometry, weights
 from tfkit.read_text.alphabet import END, LATIN, Alphabet
 from tfkit.runtime.checkpoint import Checkpoint
+from tfkit.runtime.precision import convert, pick_precision
 from tfkit.training.loop import Batch, Recipe, Sampler
 from tfkit.training.real_text import RealCrop, load_crops
 from tfkit.training.synthetic import effects, words
@@ -27,6 +30,7 @@ WIDTHS = (32, 64, 96, 128, 192, 256)
 TINY = PtieConfig(
     width=128, heads=8, hidden=384, encoder_layers=4, decoder_layers=1, max_length=40, image_widths=WIDTHS
 )
+EXIT_AFTER = 2
 SIZES = {"tiny": TINY, "small": replace(TINY, width=256, hidden=1024, encoder_layers=6, decoder_layers=2)}
 
 
@@ -161,14 +165,18 @@ def _start_local(model: Ptie) -> None:
     model.alpha_dec.key.weight.copy_(gain * turns(-(torch.arange(heads)[:, None] % 3.0), frequencies))
 
 
-def _extend(model: Ptie, tokens: int) -> Ptie:
-    """The same model with room for new characters, which start out unlikely."""
-    larger = Ptie(replace(model.config, tokens=tokens))
-    tensors, fresh, known = model.state_dict(), larger.state_dict(), model.config.tokens
-    for name, axis in (("char_embed", 1), ("head.weight", 0), ("head.bias", 0)):
-        tensors[name] = torch.cat([tensors[name], fresh[name].narrow(axis, known, tokens - known)], axis)
-    larger.load_state_dict(tensors)
+def _extend(model: Ptie, config: PtieConfig) -> Ptie:
+    """The same model with room for new characters, which start out unlikely, and any new early exit."""
+    larger = Ptie(config)
+    for name, tensor in model.state_dict().items():
+        larger.get_parameter(name).data[tuple(map(slice, tensor.shape))] = tensor
     return larger
+
+
+def _ctc(log_p: Tensor, words: Tensor) -> Tensor:
+    lengths = (words != END).sum(1)
+    frames = torch.full_like(lengths, log_p.shape[1])
+    return F.ctc_loss(log_p.transpose(0, 1), words, frames, lengths, zero_infinity=True)
 
 
 class ReaderRecipe(Recipe):
@@ -179,6 +187,7 @@ class ReaderRecipe(Recipe):
         start: Path | None,
         batch_size: int,
         size: str,
+        only_exit: bool,
         device: torch.device,
     ) -> None:
         self.diet = AMPLE if device.type == "cuda" else FRUGAL
@@ -186,12 +195,20 @@ class ReaderRecipe(Recipe):
         model, known = weights.load_reader(start) if start else (None, Alphabet(LATIN))
         new = sorted({character for crops in sets for crop in crops for character in crop.text} - set(known.characters))
         self.alphabet = Alphabet(known.characters + "".join(new))
+        if only_exit and (new or not model):
+            raise UsageError("--only-exit needs a model to start from, which knows every character of the labels")
         if model:
-            self.ptie = _extend(model, len(self.alphabet))
+            exit_after = model.config.exit_after or only_exit * min(EXIT_AFTER, model.config.encoder_layers)
+            self.ptie = _extend(model, replace(model.config, tokens=len(self.alphabet), exit_after=exit_after))
         else:
             self.ptie = Ptie(replace(SIZES[size], tokens=len(self.alphabet)))
             _start_local(self.ptie)
         self.model = nn.ModuleDict({"ptie": self.ptie})
+        self.frozen: Ptie | None = None
+        if only_exit and self.ptie.exit:
+            self.ptie.requires_grad_(False)
+            self.frozen = convert(copy.deepcopy(self.ptie), device, pick_precision("auto", device))
+            self.ptie.exit.requires_grad_()
         # From scratch, CTC on the encoder's columns teaches it letters before attention has learnt where to look.
         self.ctc = (
             None
@@ -202,13 +219,15 @@ class ReaderRecipe(Recipe):
             self.model["ctc"] = self.ctc
         twins = [c.swapcase() if c.swapcase() in self.alphabet else c for c in self.alphabet.characters]
         self.model.register_buffer("twins", torch.tensor([END, *self.alphabet.encode("".join(twins))]))
+        self.model.register_buffer("capitals", torch.tensor([False, *map(str.isupper, self.alphabet.characters)]))
         self.sampler = Crops(
             sets, Assets(synthetic) if synthetic else None, self.alphabet, self.ptie.config, batch_size, self.diet
         )
-        self.learning_rate = 2e-3 if not start else 1e-3 if synthetic else 2e-4
+        self.learning_rate = 2e-3 if not start or only_exit else 1e-3 if synthetic else 2e-4
 
     def hidden_matrices(self) -> Iterable[Tensor]:
-        return [p for blocks in (self.ptie.encoder, self.ptie.decoder) for p in blocks.parameters() if p.ndim == 2]
+        hidden = re.compile(r"(encoder|decoder|exit\.blocks|exit\.fold)\.")
+        return [p for name, p in self.ptie.named_parameters() if hidden.match(name) and p.ndim == 2 and p.requires_grad]
 
     def accelerate(self) -> None:
         for block in self.ptie.encoder:
@@ -216,15 +235,29 @@ class ReaderRecipe(Recipe):
         # cuDNN plans anew for each batch shape, and there are hundreds.
         torch.backends.cuda.enable_cudnn_sdp(False)
 
+    def _exit_loss(self, begun: Memory, batch: dict[str, Tensor]) -> Tensor:
+        log_p, twins = self.ptie.draft(begun), self.model.get_buffer("twins")
+        either_case = batch["caseless"][:, None, None] & (twins != torch.arange(len(twins), device=twins.device))
+        # Only the twin that a caseless label uses keeps the pair's probability, so that each column still sums to 1.
+        shared = torch.where(self.model.get_buffer("capitals"), log_p.logaddexp(log_p[..., twins]), -100)
+        return _ctc(torch.where(either_case, shared, log_p), batch["tokens"])
+
     def loss(self, batch: dict[str, Tensor], progress: float) -> Tensor:
+        if self.frozen:
+            with torch.no_grad(), torch.autocast(batch["images"].device.type, enabled=False):
+                begun = Memory(*(part.float() for part in self.frozen.begin(batch["images"], TALL)))
+            return self._exit_loss(begun, batch)
         words, twins = batch["tokens"], self.model.get_buffer("twins")
         lengths = (words != END).sum(1)
         counted = torch.arange(words.shape[1], device=words.device) <= lengths[:, None]
         targets = (words, reverse(words))
         shapes = batch["shapes"].tolist() if self.diet.one_shape else [0, 1]  # reading a GPU's copy would stall it
         losses, ctc_weight = [], float(np.interp(progress, (0, 1), self.diet.ctc))
+        begun = {i: self.ptie.begin(batch["images"], i) for i in sorted({*shapes, TALL} if self.ptie.exit else shapes)}
+        if self.ptie.exit:
+            losses.append(self._exit_loss(begun[TALL], batch))
         for i in shapes:
-            memory = self.ptie.encode(batch["images"], i)
+            memory = self.ptie.encode(begun[i])
             for j in DIRECTIONS:
                 target = targets[j]
                 log_p = self.ptie.decode(memory, j, F.pad(target[:, :-1], (1, 0))).float().log_softmax(-1)
@@ -235,10 +268,7 @@ class ReaderRecipe(Recipe):
             if self.ctc and ctc_weight > 0:
                 columns = memory.patches.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
                 log_p = self.ctc[i](columns).view(len(words), -1, len(self.alphabet)).float().log_softmax(-1)
-                frames = torch.full_like(lengths, log_p.shape[1])
-                folded = torch.minimum(words, twins[words])
-                ctc = F.ctc_loss(log_p.transpose(0, 1), folded, frames, lengths, zero_infinity=True)
-                losses.append(ctc * ctc_weight)
+                losses.append(_ctc(log_p, torch.minimum(words, twins[words])) * ctc_weight)
         return torch.stack(losses).sum() / (len(shapes) * len(DIRECTIONS))
 
     def export(self) -> Checkpoint:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +14,10 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
 from tfkit.errors import UsageError
-from tfkit.models.layers import Dense
 from tfkit.models.setr import Decoder, Setr
+from tfkit.runtime import checkpoint
 from tfkit.runtime.checkpoint import Checkpoint
-from tfkit.runtime.precision import DTYPES, convert, pick_precision
+from tfkit.runtime.precision import DTYPES, convert, dense_layers, pick_precision
 from tfkit.segment import weights
 from tfkit.segment.classes import OTHER, SUBJECT
 from tfkit.training import datasets
@@ -31,6 +32,8 @@ RANK = 16
 class LowRank(nn.Module):
     """W + up down: tuning that costs a checkpoint a few hundredths of the matrix."""
 
+    SCALE = 0.25
+
     def __init__(self, outputs: int, inputs: int) -> None:
         super().__init__()
         self.up = nn.Parameter(torch.zeros(outputs, RANK))
@@ -38,7 +41,7 @@ class LowRank(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         with torch.autocast(weight.device.type, enabled=False):
-            return torch.addmm(weight, self.up, self.down, alpha=0.25)
+            return torch.addmm(weight, self.up, self.down, alpha=self.SCALE)
 
 
 def vocabulary(sets: Sequence[Sequence[str]]) -> list[str]:
@@ -54,11 +57,41 @@ def meanings(classes: Sequence[str], names: Sequence[str]) -> np.ndarray:
     return named
 
 
+class Start(NamedTuple):
+    path: Path
+    blend: float
+    """The share of its encoder's tuning to keep. Part of it often does better on new photos than all."""
+
+
+def _inherited(start: Start, settings: weights.Settings) -> dict[str, Tensor]:
+    """The earlier model's low-rank updates, and its decoder if that is for the same classes."""
+    stored = checkpoint.load(start.path, "segment")
+    if stored.settings.get("encoder") != settings.encoder:
+        raise UsageError(f"{start.path}: --from takes a model that was trained on {settings.encoder}")
+    same = (stored.settings.get("classes"), stored.settings.get("subject")) == (settings.classes, settings.subject)
+    tensors = {}
+    for name, tensor in stored.tensors.items():
+        matrix, _, factor = name.rpartition(".weight.")
+        if matrix:
+            scale = start.blend / LowRank.SCALE if factor == "up" else 1
+            tensors[f"{matrix}.parametrizations.weight.0.{factor}"] = tensor.float() * scale
+        elif same:
+            tensors[name] = tensor
+    return tensors
+
+
 class SegmenterRecipe(Recipe):
     weight_decay = 0.05
 
     def __init__(
-        self, data: Sequence[Path], decoder: Decoder, tune: int, size: int, batch_size: int, device: torch.device
+        self,
+        data: Sequence[Path],
+        start: Start | None,
+        decoder: Decoder,
+        tune: int,
+        size: int,
+        batch_size: int,
+        device: torch.device,
     ) -> None:
         sets = [datasets.masks(folder) for folder in data]
         names = vocabulary([found.classes for found in sets])
@@ -70,10 +103,16 @@ class SegmenterRecipe(Recipe):
         self.model = self.setr = Setr(config)
         self.setr.load_state_dict(weights.dinov2(**weights.default_encoder()), strict=False)
         self.setr.encoder.requires_grad_(False)
-        for block in self.setr.encoder.blocks[max(0, config.depth - tune) :]:
-            for layer in list(block.modules()):
-                if isinstance(layer, Dense):
-                    parametrize.register_parametrization(layer, "weight", LowRank(*layer.weight.shape))
+        inherited = _inherited(start, self.settings) if start else {}
+        for name, layer in dense_layers(self.setr).items():
+            is_tuned = int(name.split(".")[2]) >= config.depth - tune
+            if is_tuned or f"{name}.parametrizations.weight.0.up" in inherited:
+                update = LowRank(*layer.weight.shape).requires_grad_(is_tuned)
+                parametrize.register_parametrization(layer, "weight", update)
+        shapes = {name: tensor.shape for name, tensor in self.setr.state_dict().items()}
+        self.setr.load_state_dict(
+            {name: t for name, t in inherited.items() if shapes.get(name) == t.shape}, strict=False
+        )
         patches, self.cached = round(size / config.patch), device.type == "cpu" and not tune
         photos = Photos(sets, patches * config.patch, patches * (2 if self.cached else 4), batch_size)
         self.sampler = Encoded(photos, self._frozen_encoder(device)) if self.cached else photos
@@ -100,7 +139,8 @@ class SegmenterRecipe(Recipe):
         return encode
 
     def hidden_matrices(self) -> Iterable[Tensor]:
-        return [p for name, p in self.setr.decoder.named_parameters() if p.ndim == 4 and "classifier" not in name]
+        convolutions = (layer for layer in self.setr.decoder.modules() if isinstance(layer, nn.Conv2d))
+        return [layer.weight for layer in convolutions if layer.bias is None]  # those with a bias give the scores
 
     def loss(self, batch: dict[str, Tensor], progress: float) -> Tensor:
         labels, count = batch["labels"], len(self.settings.classes)
@@ -124,5 +164,5 @@ class SegmenterRecipe(Recipe):
         for name, layer in self.setr.named_modules():
             if isinstance(layer, LowRank):
                 matrix = name.replace("parametrizations.weight.0", "weight")
-                tensors |= {f"{matrix}.up": layer.up * 0.25, f"{matrix}.down": layer.down}
+                tensors |= {f"{matrix}.up": layer.up * layer.SCALE, f"{matrix}.down": layer.down}
         return Checkpoint("segment", asdict(self.setr.config), tensors, asdict(self.settings))

@@ -31,6 +31,7 @@ class Face:
         self.path, self.size, self.mode = path, size, "L" if smooth else "1"
         self._font: ImageFont.FreeTypeFont | None = None
         self._missing: Glyph | None = None
+        self._space = 0.0
         self._glyphs: dict[str, Glyph | None] = {}
         self._small: dict[tuple[int, bool], Face] = {}
 
@@ -44,6 +45,7 @@ class Face:
         if self._font is None:
             self._font = ImageFont.truetype(self.path, self.size, layout_engine=ImageFont.Layout.BASIC)
             self._missing = self._draw("\uffff")
+            self._space = min(max(self._font.getlength(" ") / self.size, 0.22), 0.62)
         try:
             mask, (left, top) = self._font.getmask2(character, self.mode, anchor="ls")
         except OSError:  # a broken outline or hinting program
@@ -76,11 +78,14 @@ class Face:
         text: str,
         rng: random.Random,
         tracking: float = 0,
-        space: float = 0.3,
+        space: float = 1,
         jitter: float = 0,
         pitch: float = 0,
     ) -> Line:
-        """Set text that the face has. Lengths are in ems; a `pitch` gives every character that advance."""
+        """Set text that the face has. A `pitch` gives every character that advance.
+
+        Lengths are in ems, but for `space`, which is in the face's own spaces: a typewriter's are twice a book's.
+        """
         size = self.size
         baseline, x = round(1.4 * size), 0.0
         placed, boxes = [], []
@@ -101,7 +106,7 @@ class Face:
                 x += advance
             if word:
                 boxes.append((x0, y0, x1, y1))
-            x += max(pitch, space + 2 * max(tracking, 0)) * size
+            x += max(pitch, space * self._space + 2 * max(tracking, 0)) * size
         shift = size // 2 - min(box[0] for box in boxes)
         ink = np.zeros((2 * size + 1, max(box[2] for box in boxes) + shift + size // 2), np.uint8)
         for glyph_ink, left, top in placed:

@@ -17,8 +17,9 @@ Box = tuple[float, float, float, float]
 def page(rng: random.Random, assets: Assets, side: int) -> tuple[np.ndarray, np.ndarray]:
     """An RGB image (side, side, 3) and its words' strips (words, 2, points, 2)."""
     pick = rng.random()
-    image, strips = (_document if pick < 0.4 else _screen if pick < 0.65 else _scene)(rng, assets, side)
-    return effects.photographed(rng, image, 10 if pick < 0.65 else 18, 120), strips
+    image, strips = (_document if pick < 0.55 else _screen if pick < 0.78 else _scene)(rng, assets, side)
+    is_clean = pick < 0.78 and rng.random() < 0.4  # a screenshot, or a PDF
+    return image if is_clean else effects.photographed(rng, image, 10 if pick < 0.78 else 18, 120), strips
 
 
 def _strips(boxes: list[Box]) -> np.ndarray:
@@ -36,16 +37,17 @@ def _block(rng: random.Random, assets: Assets, ink: np.ndarray, area: Box, face:
     leading, capitals = rng.choice([rng.uniform(0.98, 1.35), rng.uniform(1.1, 2.2)]), rng.choice([0.03, 0.03, 0.3, 1])
     tracking = 0 if hinted else rng.choice([0, 0, 0, rng.gauss(0.02, 0.03), rng.uniform(0, 0.25)])
     pitch = rng.uniform(0.55, 0.65) if not hinted and rng.random() < 0.12 else 0
-    columns = sorted(rng.uniform(0.2, 0.9) for _ in range(rng.randint(1, 3))) if rng.random() < 0.35 else []
+    columns = sorted(rng.uniform(0.2, 0.9) for _ in range(rng.randint(1, 3))) if rng.random() < 0.25 else []
     edges = [left + int((right - left) * share) for share in (0, *columns, 1)]
     ruled, is_worn, align = rng.random() < 0.25, not hinted and rng.random() < 0.12, rng.choice([0, 0, 0, 0.5, 1])
-    space, boxes = rng.uniform(0.24, 0.42), []
+    space, boxes = rng.choice([1, 1, rng.uniform(0.85, 1.5)]), []
+    token = assets.texts.running if rng.random() < 0.65 else assets.texts.token
     while y + em <= bottom:
         for start, end in itertools.pairwise(edges):
             room = (end - start - em * bool(columns)) * (rng.uniform(0.4, 1) if columns or rng.random() < 0.3 else 1)
-            tokens = [assets.texts.token(rng, capitals) for _ in range(int(room / em / 3.2) + 1)]
-            tokens = [token if face.has(token) else token.upper() for token in tokens]
-            if not (text := " ".join(token for token in tokens if face.has(token))):
+            tokens = [token(rng, capitals) for _ in range(int(room / em / 2.8) + 1)]
+            tokens = [text if face.has(text) else text.upper() for text in tokens]
+            if not (text := " ".join(filter(face.has, tokens))):
                 continue
             line = face.set(text, rng, tracking, space, pitch=pitch)
             origin = line.boxes[0][0]
@@ -95,6 +97,13 @@ def _inset(rng: random.Random, area: Box) -> Box:
     return area[0] + rng.uniform(3, 22), area[1] + rng.uniform(3, 12), area[2] - rng.uniform(3, 22), area[3] - 3
 
 
+def _overhanging(rng: random.Random, area: Box, side: int) -> Box:
+    """Inset, but running on past the sides of the piece, so that there is room for long words."""
+    x0, y0, x1, y1 = _inset(rng, area)
+    before, after = (rng.choice([0, 1, 1]) * rng.uniform(0, side) for _ in range(2))
+    return x0 - before * (area[0] == 0), y0, x1 + after * (area[2] == side), y1
+
+
 def _figure(rng: random.Random, ink: np.ndarray, area: Box) -> None:
     """Marks that are not text: a bar code, tick boxes, dotted rules, a scribble or icons."""
     x0, y0, x1, y1 = (max(0, int(v)) for v in area)
@@ -137,19 +146,18 @@ def _color(rng: random.Random, against: float | None = None) -> np.ndarray:
 
 def _document(rng: random.Random, assets: Assets, side: int) -> tuple[np.ndarray, np.ndarray]:
     ink, boxes = np.zeros((side, side), np.uint8), []
-    em = effects.log_uniform(rng, 8, 38)
-    for area in _areas(rng, (0, 0, side, side), rng.randint(1, 3)):
+    em, (turn, slant) = effects.log_uniform(rng, 8, 38), rng.choice([(0.002, 0.001), (0.015, 0.005), (0.1, 0.06)])
+    for area in _areas(rng, (0, 0, side, side), rng.randint(0, 2)):
         pick = rng.random()
-        if pick < 0.72:
+        if pick < 0.8:
             size = em * rng.choice([1, 1, 1, rng.uniform(0.8, 2.2)])
-            boxes += _block(rng, assets, ink, _inset(rng, area), assets.face(rng, 0.8), size)
-        elif pick < 0.9:
+            room = _overhanging(rng, area, side) if turn < 0.1 else _inset(rng, area)
+            boxes += _block(rng, assets, ink, room, assets.face(rng, 0.8), size)
+        elif pick < 0.94:
             _figure(rng, ink, _inset(rng, area))
         if rng.random() < 0.15:
             cv2.rectangle(ink, (int(area[0]), int(area[1])), (int(area[2]), int(area[3])), (255,), rng.randint(1, 2))
-    view = np.array([[1, 0, side / 2], [0, 1, side / 2], [0, 0, 1]]) @ effects.viewpoint(
-        rng, side, side, *rng.choice([(0.002, 0.001), (0.015, 0.005), (0.1, 0.06)])
-    )
+    view = np.array([[1, 0, side / 2], [0, 1, side / 2], [0, 0, 1]]) @ effects.viewpoint(rng, side, side, turn, slant)
     ink = np.asarray(cv2.warpPerspective(ink, view, (side, side), flags=cv2.INTER_CUBIC))
     if rng.random() < 0.4:
         grainy = ink + effects.noise(rng, ink.shape) * rng.uniform(3, 28)
@@ -180,7 +188,9 @@ def _screen(rng: random.Random, assets: Assets, side: int) -> tuple[np.ndarray, 
             if rng.random() < 0.4:
                 em = rng.randint(9, 17)
                 face = assets.face(rng, 1).at(em, em < 11 or rng.random() < 0.7)
-            boxes += _block(rng, assets, ink, _inset(rng, area), face, min(em, max(9, area[3] - area[1] - 16)))
+            boxes += _block(
+                rng, assets, ink, _overhanging(rng, area, side), face, min(em, max(9, area[3] - area[1] - 16))
+            )
         elif pick < 0.88:
             _figure(rng, ink, _inset(rng, area))
         _blend(panel, ink[window], _color(rng, float(np.dot(cv2.mean(panel)[:3], (0.3, 0.59, 0.11)))))

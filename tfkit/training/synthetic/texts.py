@@ -65,6 +65,19 @@ class Texts:
             return opening + text + (closing if rng.random() < 0.6 else "")
         return text
 
+    def running(self, rng: random.Random, capitals: float) -> str:
+        """A token of running text, which is mostly short words, and where an address is a long one."""
+        pick = rng.random()
+        if pick < 0.1:
+            return rng.choice("aaaaIIIIAA1à&y")
+        if pick < 0.5:
+            word = self.languages[0][int(min(200, len(self.languages[0])) ** rng.random() - 1)]
+            return word.upper() if rng.random() < capitals else word
+        if pick < 0.56:
+            tail = (rng.choice("///-._") + self.natural(rng) for _ in range(rng.randint(0, 3)))
+            return self.address(rng) + "".join(tail)
+        return self.token(rng, capitals)
+
     def address(self, rng: random.Random) -> str:
         a, b, c = (self.natural(rng) for _ in range(3))
         host = f"{a}{rng.choice(['', '', b, '-' + b])}.{rng.choice(_DOMAINS)}"

@@ -80,7 +80,7 @@ def _set(rng: random.Random, assets: Assets, face: Face, text: str, scene: bool)
         f"{before} {text} {after}",
         rng,
         tracking=tracking if size == EM else 0,
-        space=rng.uniform(0.25, 0.6),
+        space=rng.uniform(0.9, 1.8),
         jitter=rng.uniform(0, 0.05) if size == EM and rng.random() < 0.08 else 0,
         pitch=rng.uniform(0.5, 0.7) if size == EM and not scene and rng.random() < 0.1 else 0,
     )

@@ -1,0 +1,88 @@
+"""Reading each candidate, and the doubtful ones again: in parts, and turned."""
+
+import collections
+import itertools
+import math
+import statistics
+from dataclasses import replace
+
+import numpy as np
+
+from tfkit.read_text import addresses, geometry
+from tfkit.read_text.alphabet import UNREADABLE
+from tfkit.read_text.candidates import DOUBTFUL, Candidate
+from tfkit.read_text.mending import mended, spaced
+from tfkit.read_text.recognition import GLANCE, Recognizer
+
+PROMISING = 0.1
+"""A turned crop is read with care only if it is this likely at a glance."""
+
+
+def _read(recognizer: Recognizer, groups: list[list[Candidate]]) -> list[list[Candidate]]:
+    readings = iter(recognizer.read([candidate.crop for group in groups for candidate in group]))
+    return [[replace(candidate, reading=next(readings)) for candidate in group] for group in groups]
+
+
+def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -> list[Candidate]:
+    (candidates,) = _read(recognizer, [candidates])
+    if not are_crops:
+        candidates = mended(candidates)
+        parted = zip(candidates, _read(recognizer, [_parts(whole) for whole in candidates]), strict=True)
+        candidates = [word for whole, parts in parted for word in (parts if _suit(parts, whole) else [spaced(whole)])]
+    turned = [[c.turned(quarters) for quarters in _other_turns(c, are_crops)] for c in candidates]
+    glances = iter(recognizer.read([other.crop for others in turned for other in others], GLANCE))
+    turned = _read(
+        recognizer, [[other for other in others if next(glances).confidence > PROMISING] for others in turned]
+    )
+    candidates = [_best_turn(first, others) for first, others in zip(candidates, turned, strict=True)]
+    if are_crops:
+        return candidates
+    # Some words read well either way up, so where many had to be turned, the page is upside down.
+    counts = collections.Counter(c.page for c in candidates)
+    turns = collections.Counter(c.page for c in candidates if c.is_turned)
+    inverted = [not c.is_turned and turns[c.page] > max(1, 0.2 * counts[c.page]) for c in candidates]
+    turned = _read(recognizer, [[c.turned(2)] if flag else [] for c, flag in zip(candidates, inverted, strict=True)])
+    pairs = zip(candidates, turned, strict=True)
+    return [other[0] if other and other[0].merit > first.merit - 0.3 else first for first, other in pairs]
+
+
+def _parts(whole: Candidate) -> list[Candidate]:
+    """What may be several words that the finder ran together, cut at its wide gaps."""
+    (h, w), (text, confidence) = whole.crop.shape, whole.reading
+    is_single = confidence >= DOUBTFUL or w < 4 * h or addresses.is_one(text)
+    if w < 2 * h or UNREADABLE in text or (" " not in text and is_single):
+        return []
+    gaps = geometry.ink_gaps(whole.crop)
+    usual = statistics.median([b - a for a, b in gaps]) if len(gaps) > 2 * text.count(" ") + 1 else 0
+    wide = sorted((a, b) for a, b in gaps if b - a >= max(0.17 * h, 1.5 * usual))
+    length, height, _ = geometry.measure(whole.strip)
+    margin = max(0.0, (w - float(length) * h / (1.25 * float(height))) / 2)
+    fine, parts = np.stack([geometry.resample(edge, 257) for edge in whole.strip]), []
+    for (before, start), (end, after) in itertools.pairwise([(-w, 0), *wide, (w, 2 * w)]) if wide else []:
+        shares = ((np.linspace(start, end, geometry.POINTS) - margin) / max(1, w - 2 * margin)).clip(0, 1)
+        crop = whole.crop[:, max(0, start - min(start - before, h // 6)) : end + min(after - end, h // 6)]
+        parts.append(replace(whole, strip=fine[:, np.rint(256 * shares).astype(int)], crop=crop))
+    return parts
+
+
+def _suit(parts: list[Candidate], whole: Candidate) -> bool:
+    """Parts are cut at widely spaced letters too, so those of a reading with no space must be clearly better."""
+    together = math.prod(part.merit for part in parts) if parts else 0
+    if " " in whole.reading.text:
+        spaces = sum(1 + part.reading.text.count(" ") for part in parts) - 1
+        return together > (0.5 if spaces == whole.reading.text.count(" ") else 1) * whole.merit
+    return together > whole.merit and sum(len(part.reading.text) > 1 for part in parts) > 1
+
+
+def _other_turns(candidate: Candidate, is_crop: bool) -> tuple[int, ...]:
+    """Quarter turns anticlockwise that might suit it better."""
+    h, w = candidate.crop.shape
+    if is_crop and h > 1.4 * w and (len(candidate.reading.text) != 1 or candidate.merit < 0.9):
+        return 1, 3
+    return (2,) if candidate.merit < DOUBTFUL and w > 1.5 * h else ()
+
+
+def _best_turn(first: Candidate, others: list[Candidate]) -> Candidate:
+    # Another script upside down can pass for a few Latin letters.
+    bar = 0.9 if UNREADABLE in first.reading.text else max(first.merit + 0.3, DOUBTFUL)
+    return max((other for other in others if other.merit > bar), key=lambda other: other.merit, default=first)
