@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tfkit.cli.options import Device, Model, Precision, tidy_process
+from tfkit.cli.options import Device, Model, Precision
+from tfkit.cli.process import tidy_process
 from tfkit.media.text import to_json
 
 

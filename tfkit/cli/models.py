@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tfkit.cli.options import check_checkpoint_out, tidy_process
+from tfkit.cli.options import check_checkpoint_out
+from tfkit.cli.process import tidy_process
 from tfkit.errors import UsageError
 from tfkit.media.text import to_json, visible
 from tfkit.runtime import catalog

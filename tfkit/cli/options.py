@@ -1,12 +1,8 @@
 """The options that segment, read-text and transcribe share."""
 
-import ctypes
 import functools
 import inspect
-import os
-import platform
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tfkit.batch.task import Request, Task
+from tfkit.cli.process import tidy_process
 from tfkit.errors import UsageError
 from tfkit.runtime import DEVICE_NAME
 
@@ -93,22 +90,6 @@ def check_checkpoint_out(out: Path, may_exist: bool, remedy: str = "") -> None:
         raise UsageError(f"{out}: --out must end in .safetensors")
     if out.exists() and not may_exist:
         raise UsageError(f"{out} exists: pass {remedy}--overwrite to replace it")
-
-
-def tidy_process(quiet: bool = False) -> None:
-    """Settings that a command may make for its whole process, and that the library leaves to its caller."""
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if quiet or not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's products here are tiny, and its idle threads spin
-    # oneDNN and torch each keep 1,024 kernels, one for every shape: hundreds of megabytes over a folder of recordings.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "128")
-    if platform.libc_ver()[0] == "glibc":
-        # Left alone, malloc hands each freed activation back to the kernel, and faults it in again a layer later.
-        mmap_threshold, trim_threshold, libc = -3, -1, ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 16 << 20)
-        libc.mallopt(trim_threshold, 64 << 20)
 
 
 def with_common(command: Callable[..., int]) -> Callable[..., int]:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tfkit.cli.options import Device, check_checkpoint_out, tidy_process
+from tfkit.cli.options import Device, check_checkpoint_out
+from tfkit.cli.process import tidy_process
 from tfkit.errors import UsageError
 
 if TYPE_CHECKING:

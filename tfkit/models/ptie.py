@@ -143,6 +143,8 @@ class Sure(NamedTuple):
 
     early: float
     expert: float
+    hopeless: float = 0
+    """A crop that the tall patches leave less likely than this is not seen in wide ones."""
 
 
 NEVER_SURE = Sure(math.inf, math.inf)
@@ -306,6 +308,7 @@ class Ptie(nn.Module):
                 is_seconded = (found == words[rows]).all(1) | (better & (found == drafts[rows]).all(1))
                 words[rows[better]], best[rows[better]] = found[better], scores.exp()[better]
                 unsure[rows] = (best[rows] < sure.expert) & ~(is_seconded & (sure.expert <= 1))
+            unsure &= best >= sure.hopeless
         return words, best
 
 

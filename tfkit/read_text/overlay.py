@@ -17,9 +17,9 @@ def _ink(confidence: float) -> str:
 
 
 def _draw(page: Page, image: Image.Image, scale: float) -> Image.Image:
-    width, height = (max(1, round(side * scale)) for side in (page.width, page.height))
+    width, height = image.size
     picture = Image.new("RGB", (2 * width, height), "white")
-    picture.paste(image.resize((width, height), reducing_gap=2))
+    picture.paste(image)
     draw = ImageDraw.Draw(picture)
     for word in page.words:
         points = [(x * scale, y * scale) for x, y in word.polygon]
@@ -38,11 +38,9 @@ def overlay(document: Document, source: ImageSource) -> Image.Image:
     pages = document.pages
     scale = min(1, math.sqrt(MAX_PIXELS / (2 * max(p.width for p in pages) * sum(p.height for p in pages))))
     sheets = read_pages(source, {page.number for page in pages})
-    pictures = [_draw(page, sheet.image, scale) for page, sheet in zip(pages, sheets, strict=True)]
-    if len(pictures) == 1:
-        return pictures[0]
-    whole, top = Image.new("RGB", (max(p.width for p in pictures), sum(p.height + 2 for p in pictures)), "grey"), 0
-    for picture in pictures:
-        whole.paste(picture, (0, top))
-        top += picture.height + 2
+    sizes = [(max(1, round(page.width * scale)), max(1, round(page.height * scale))) for page in pages]
+    whole, top = Image.new("RGB", (2 * max(w for w, _ in sizes), sum(h + 2 for _, h in sizes) - 2), "grey"), 0
+    for page, sheet, size in zip(pages, sheets, sizes, strict=True):
+        whole.paste(_draw(page, sheet.image.resize(size, reducing_gap=2), scale), (0, top))
+        top += size[1] + 2
     return whole

@@ -15,7 +15,7 @@ from tfkit.read_text.alphabet import END, Alphabet
 from tfkit.runtime.device import stack_on
 from tfkit.runtime.pipeline import finite
 
-SURE = Sure(early=0.9, expert=0.8)
+SURE = Sure(early=0.9, expert=0.8, hopeless=0.05)
 GLANCE = Sure(early=0, expert=0)
 """The first reading stands, however unlikely."""
 LONGEST = 12

@@ -11,10 +11,10 @@ FRAME = SUBSAMPLING * HOP
 """Samples per frame of the encoder."""
 BANDS = np.array([150, 500, 1000, 2000, 4000]) * FRAME // SAMPLE_RATE
 """Where each starts. A faint voice stands out of hiss or rumble in some band, though not in their sum."""
-ABOVE_NOISE, UNDER_SPEECH = 7, 20
-"""Decibels. A pause is within the first of the noise in every band, and the second under the window's loudest."""
+STEADY, UNDER_SPEECH = 7, 20
+"""Decibels. In a pause no band varies by more than the first, and all are the second under the window's loudest."""
 MARGIN = 3
-"""Frames of a pause that are kept beside any sound."""
+"""A frame is left out if it and this many on each side are a pause."""
 
 
 def shorten(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -22,7 +22,6 @@ def shorten(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     frames = np.pad(samples, (0, -len(samples) % FRAME), "reflect").reshape(-1, FRAME)
     power = np.add.reduceat(np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2, BANDS, 1)
     level = 10 * np.log10(power + 1e-20)
-    sounding = level[level.max(1) >= level.max() - 100]  # digital silence is not the noise
-    loud = (level > np.minimum(np.quantile(sounding, 0.05, 0) + ABOVE_NOISE, level.max() - UNDER_SPEECH)).any(1)
-    kept = sliding_window_view(np.pad(loud, MARGIN), 2 * MARGIN + 1).any(1)
+    around = sliding_window_view(np.pad(level, ((MARGIN, MARGIN), (0, 0)), "edge"), 2 * MARGIN + 1, 0)
+    kept = ((np.ptp(around, 2) > STEADY) | (around.max(2) >= level.max() - UNDER_SPEECH)).any(1)
     return samples[kept.repeat(FRAME)[: len(samples)]], np.flatnonzero(kept)
