@@ -10,6 +10,7 @@ import typer
 
 from tfkit.batch.task import Engine, Format, Task
 from tfkit.cli.options import Common, Inputs, formats_option, names_in, with_common
+from tfkit.cli.process import keep_few_kernels
 from tfkit.errors import UsageError
 from tfkit.media import suffixes
 from tfkit.media.text import read_lines, to_json
@@ -34,6 +35,7 @@ class Transcribe(Task):
         return [catalog.fingerprint(self.common.model, "transcribe"), self.common.precision, self.options, self.layout]
 
     def load(self) -> Engine:
+        keep_few_kernels()
         from tfkit import Transcriber
 
         return Transcriber(**self.common.engine, **self.options)
