@@ -67,8 +67,8 @@ def on_page(page: int, grey: np.ndarray, strips: np.ndarray, scores: np.ndarray)
     narrow = min(0, statistics.median([gap for _, gap in gaps.values()] if len(gaps) > 5 else [0]) - NARROW)
     found: list[Candidate] = []
     for b in itertools.chain(*chains):
-        a, gap = gaps.get(b, (None, math.inf))
-        if a is not None and gap > 0.3:
+        a, gap = gaps.get(b, (b, math.inf))
+        if a != b and gap > 0.3:
             space = np.linspace(grown[a, :, -1], grown[b, :, 0], geometry.POINTS, axis=1)
             crop = geometry.straighten(grey, space)
             h, w = crop.shape

@@ -245,8 +245,8 @@ class ReaderRecipe(Recipe):
     def loss(self, batch: dict[str, Tensor], progress: float) -> Tensor:
         if self.frozen:
             with torch.no_grad(), torch.autocast(batch["images"].device.type, enabled=False):
-                begun = Memory(*(part.float() for part in self.frozen.begin(batch["images"], TALL)))
-            return self._exit_loss(begun, batch)
+                early = Memory(*(part.float() for part in self.frozen.begin(batch["images"], TALL)))
+            return self._exit_loss(early, batch)
         words, twins = batch["tokens"], self.model.get_buffer("twins")
         lengths = (words != END).sum(1)
         counted = torch.arange(words.shape[1], device=words.device) <= lengths[:, None]
