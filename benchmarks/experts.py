@@ -12,7 +12,7 @@ import torch
 from harness import header, row
 
 import tfkit
-from tfkit.models.ptie import PATCHES, TALL, collapse, reverse
+from tfkit.models.ptie import PATCHES, TALL, collapse
 from tfkit.read_text import geometry
 from tfkit.read_text.recognition import SURE
 from tfkit.training import datasets
@@ -29,11 +29,11 @@ def readings(recognizer, crops):
     for width in set(widths):
         members = [n for n in range(len(crops)) if widths[n] == width]
         images, each = torch.from_numpy(np.stack([geometry.fit(crops[n], 32, width) for n in members])), {}
+        no_rivals = torch.zeros(len(images), model.config.max_length + 1, dtype=torch.long), torch.zeros(len(images))
         for i in (TALL, 1 - TALL):
-            memory = model.encode(model.begin(images, i))
+            memory = model.remember(model.encode(model.begin(images, i)))
             for j, direction in enumerate(("left to right", "right to left")):
-                words, scores = model.greedy([memory], j)
-                each[f"{PATCHES[i][0]} x {PATCHES[i][1]}, {direction}"] = reverse(words) if j else words, scores.exp()
+                each[f"{PATCHES[i][0]} x {PATCHES[i][1]}, {direction}"] = model.greedy([memory], j, *no_rivals)
         each[EXIT] = collapse(model.draft(model.begin(images, TALL)), model.config.max_length + 1)
         each[SHIPPED] = model.read([images], SURE)
         for name, (words, scores) in each.items():

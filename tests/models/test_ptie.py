@@ -73,7 +73,7 @@ def test_each_expert_follows_the_equations(model, images, i, j, training):
     tokens = torch.tensor([[0, 3, 1, 5], [0, 2, 2, 6]])
     wanted = torch.stack([plain_expert(model, image, i, j, word) for image, word in zip(images, tokens, strict=False)])
     model.requires_grad_(training)  # which takes the other form of the attention
-    scores = model.decode(model.encode(model.begin(images[:2], i)), j, tokens)
+    scores = model.decode(model.remember(model.encode(model.begin(images[:2], i))), j, tokens)
     model.requires_grad_(False)
     torch.testing.assert_close(scores, wanted, atol=1e-5, rtol=0)
 

@@ -15,6 +15,8 @@ CELL = 2
 """Pixels per cell of the output maps, along each side."""
 MULTIPLE = 32
 """The input's sides are multiples of this."""
+PIXEL_STEP = 1 / 64
+"""What one level of a pixel is worth. 128 is zero."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Finder(nn.Module):
     def __init__(self, config: FinderConfig) -> None:
         super().__init__()
         self.config, widths = config, config.widths
-        self.stem = conv_bn_relu(3, 16, stride=2)
+        self.stem: nn.Module = conv_bn_relu(3, 16, stride=2)
         self.stages = nn.ModuleList(
             nn.Sequential(conv_bn_relu(before, width, stride=2), *(Residual(width) for _ in range(blocks)))
             for before, width, blocks in zip((16, *widths), widths, config.blocks, strict=False)
@@ -45,13 +47,19 @@ class Finder(nn.Module):
         self.merge = nn.ModuleList(conv_bn_relu(width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 4 * 4, 3, padding=1)
 
+    def _pixels(self, images: Tensor) -> Tensor:
+        return images.to(self.head.weight.dtype).sub_(128).mul_(PIXEL_STEP)
+
+    def _add(self, x: Tensor, level: Tensor) -> Tensor:
+        return x.add_(level)
+
     def forward(self, images: Tensor) -> Tensor:
         """Bytes (B, H, W, 3) to maps (B, 4, H / 2, W / 2): core logit, log height, cos and sin of the direction."""
-        x = self.stem(images.permute(0, 3, 1, 2).to(self.head.weight.dtype).div_(64).sub_(2))
+        x = self.stem(self._pixels(images.permute(0, 3, 1, 2)))
         levels = []
         for stage in self.stages:
             x = stage(x)
             levels.append(x)
         for n in reversed(range(len(self.merge))):
-            x = self.merge[n](F.interpolate(self.reduce[n](x), scale_factor=2).add_(levels[n]))
+            x = self.merge[n](self._add(F.interpolate(self.reduce[n](x), scale_factor=2), levels[n]))
         return F.pixel_shuffle(self.head(x), 2)

@@ -105,10 +105,6 @@ class DecoderBlock(nn.Module):
         self.norm3 = nn.LayerNorm(width)
         self.mlp = nn.Sequential(nn.Linear(width, config.hidden), nn.GELU(), nn.Linear(config.hidden, width))
 
-    def remember(self, memory: Tensor) -> Tensor:
-        """Keys and values (B, 2 H, N, d), laid out for being read at every step."""
-        return split_heads(self.cross_kv(memory), 2 * self.heads).contiguous()
-
     def forward(
         self, x: Tensor, memories: list[Tensor], own: Positions, cross: list[Positions], past: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -125,14 +121,13 @@ class DecoderBlock(nn.Module):
         seen = [
             attend(q, memory[:, : self.heads], memory[:, self.heads :], positions)
             for q, memory, positions in zip(queries, memories, cross, strict=True)
-            if len(memory)
         ]
         x = x + self.cross_proj(torch.cat(seen))
         return x + self.mlp(self.norm3(x)), kv
 
 
 class Memory(NamedTuple):
-    """The encoder's output (B, N, D) for crops of one width, and the positions P_i (N, D) of their patches."""
+    """Crops of one width at some stage, a crop a row, and the positions P_i (N, D) of their patches."""
 
     patches: Tensor
     positions: Tensor
@@ -173,15 +168,20 @@ def _through(blocks: nn.ModuleList, x: Tensor, positions: Positions) -> Tensor:
     return torch.cat([functools.reduce(lambda y, block: block(y, positions), blocks, part) for part in parts])
 
 
+def ctc_loss(log_p: Tensor, words: Tensor) -> Tensor:
+    """For each word, minus the log of its probability over all paths; 0 for one with too few columns."""
+    lengths, place = (words != 0).sum(1).cpu(), "cpu" if log_p.is_mps else log_p.device  # MPS has no CTC
+    columns = torch.full_like(lengths, log_p.shape[1])
+    log_p = log_p.transpose(0, 1).to(place)
+    return F.ctc_loss(log_p, words.to(place), columns, lengths, reduction="none", zero_infinity=True).to(words.device)
+
+
 def collapse(log_p: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """CTC's likeliest path as words (B, steps) padded with 0, and each word's probability over all its paths."""
     path = log_p.argmax(-1)
     path = path * (path != F.pad(path[:, :-1], (1, 0)))
     words = F.pad(path.gather(1, (path == 0).int().argsort(stable=True)), (0, steps))[:, :steps]
-    lengths, place = (words != 0).sum(1).cpu(), "cpu" if log_p.is_mps else log_p.device  # MPS has no CTC
-    frames = torch.full_like(lengths, log_p.shape[1])
-    loss = F.ctc_loss(log_p.transpose(0, 1).to(place), words.to(place), frames, lengths, reduction="none")
-    return words, loss.neg().exp().clamp(max=1).to(words.device)
+    return words, ctc_loss(log_p, words).neg().exp().clamp(max=1)
 
 
 class Ptie(nn.Module):
@@ -230,50 +230,56 @@ class Ptie(nn.Module):
         x = _through(self.encoder[self.config.exit_after :], x, self.alpha_enc(table, table))
         return Memory(self.encoder_norm(x), table)
 
-    def _prepare(self, memories: list[Memory], j: int) -> tuple[list[list[Tensor]], Positions, list[Positions]]:
-        chars = self.char_positions[j]
-        remembered = [[block.remember(m.patches) for m in memories] for block in self.decoder]  # type: ignore[operator]
-        return remembered, self.alpha_dec(chars, chars), [self.alpha_cross(chars, m.positions) for m in memories]
+    def remember(self, encoded: Memory) -> Memory:
+        """The decoder's keys and values (B, layers, 2 H, N, d), laid out for being read at every step."""
+        each = [block.cross_kv(encoded.patches) for block in self.decoder]  # type: ignore[operator]
+        return Memory(torch.stack([split_heads(kv, 2 * self.config.heads) for kv in each], 1), encoded.positions)
 
     def decode(self, memory: Memory, j: int, tokens: Tensor) -> Tensor:
         """Scores (B, L, tokens) for the character after each of `tokens`."""
-        remembered, own, (cross,) = self._prepare([memory], j)
-        length = tokens.shape[1]
-        own = Positions(own.query[:, :length], own.key[:, :length])
-        cross = Positions(cross.query[:, :length], cross.key)
+        chars = self.char_positions[j, : tokens.shape[1]]
+        own, cross = self.alpha_dec(chars, chars), self.alpha_cross(chars, memory.positions)
         x = F.embedding(tokens, self.char_embed[j])
-        for block, memories in zip(self.decoder, remembered, strict=True):
-            x, _ = block(x, memories, own, [cross])
+        for block, kv in zip(self.decoder, memory.patches.unbind(1), strict=True):
+            x, _ = block(x, [kv], own, [cross])
         return self.head(self.decoder_norm(x))
 
-    def greedy(self, memories: list[Memory], j: int, banned: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """One expert's words (B, max_length + 1), in its own order and padded with 0, and their log scores."""
-        remembered, own, cross = self._prepare(memories, j)
-        count, steps, device = sum(len(m.patches) for m in memories), self.config.max_length + 1, own.key.device
-        words, scores = torch.zeros(count, steps, dtype=torch.long, device=device), torch.zeros(count, device=device)
-        rows = torch.arange(count, device=device)
+    def greedy(
+        self, memories: list[Memory], j: int, rivals: Tensor, bars: Tensor, banned: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One expert's words (B, max_length + 1), left to right and padded with 0, and their probabilities.
+
+        A word is left unfinished once it is less likely than its bar and has parted from its rival.
+        """
+        chars, rivals = self.char_positions[j], reverse(rivals) if j else rivals
+        own, cross = self.alpha_dec(chars, chars), [self.alpha_cross(chars, m.positions) for m in memories]
+        remembered = [memory.patches for memory in memories]
+        words, scores = torch.zeros_like(rivals), torch.ones_like(bars)
+        rows = torch.arange(len(words), device=words.device)
         token, going = words[:, 0], torch.ones_like(rows, dtype=torch.bool)
-        pasts = [torch.cat([kv[:, :, :0] for kv in layer]) for layer in remembered]
-        for t in range(steps):
+        pasts = list(torch.cat([kv[..., :0, :] for kv in remembered]).unbind(1))
+        for t in range(words.shape[1]):
             x = F.embedding(token[:, None], self.char_embed[j])
             own_t = Positions(own.query[:, t : t + 1], own.key[:, : t + 1])
             cross_t = [Positions(each.query[:, t : t + 1], each.key) for each in cross]
             for n, block in enumerate(self.decoder):
-                x, pasts[n] = block(x, remembered[n], own_t, cross_t, pasts[n])
-            log_p = self.head(self.decoder_norm(x[:, 0])).float().log_softmax(-1)
-            best, token = (log_p if banned is None else log_p.masked_fill(banned, -math.inf)).max(-1)
+                x, pasts[n] = block(x, [kv[:, n] for kv in remembered], own_t, cross_t, pasts[n])
+            p = self.head(self.decoder_norm(x[:, 0])).float().softmax(-1)
+            best, token = (p if banned is None else p.masked_fill(banned, -1)).max(-1)
             words[rows, t] = token * going
-            scores[rows] += best * going
-            going = going & (token != 0)
+            scores[rows] *= best.where(going, 1)
+            is_lost = (scores < bars) & (words != rivals)[:, : t + 1].any(1)
+            going = going & (token != 0) & ~is_lost[rows]
             if not going.is_cpu and t % 6 < 5:  # asking a GPU what is left stalls it; finished rows idle
                 continue
             if not (left := int(going.sum())):
                 break
             if left <= 0.6 * len(rows):  # copying the caches pays only once many rows have ended
-                kept = going.split([len(kv) for kv in remembered[0]])
-                remembered = [list(map(_only, layer, kept)) for layer in remembered]
+                kept = going.split([len(kv) for kv in remembered])
+                remembered = [_only(kv, flags) for kv, flags in zip(remembered, kept, strict=True) if flags.any()]
+                cross = [each for each, flags in zip(cross, kept, strict=True) if flags.any()]
                 rows, token, pasts, going = rows[going], token[going], [past[going] for past in pasts], going[going]
-        return words, scores
+        return reverse(words) if j else words, scores
 
     def read(
         self, groups: list[Tensor], sure: Sure = NEVER_SURE, banned: Tensor | None = None
@@ -295,18 +301,18 @@ class Ptie(nn.Module):
         for i in (TALL, 1 - TALL):
             rows, asked = unsure.nonzero()[:, 0], unsure.split(sizes)
             if i == TALL:
-                memories = list(map(self.encode, _kept(begun, unsure)))
+                begun = _kept(begun, unsure)
             else:
-                memories = [self.encode(self.begin(g[k], i)) for g, k in zip(groups, asked, strict=True) if k.any()]
+                begun = [self.begin(g[k], i) for g, k in zip(groups, asked, strict=True) if k.any()]
+            memories = [self.remember(self.encode(memory)) for memory in begun]
             for j in DIRECTIONS:
                 if not unsure.any():
                     return words, best
                 rows, memories = rows[unsure[rows]], _kept(memories, unsure[rows])
-                found, scores = self.greedy(memories, j, banned)
-                better = ~(scores.exp() <= best[rows])  # true for NaN, which the caller must see
-                found = reverse(found) if j else found
+                found, scores = self.greedy(memories, j, words[rows], best[rows], banned)
+                better = ~(scores <= best[rows])  # true for NaN, which the caller must see
                 is_seconded = (found == words[rows]).all(1) | (better & (found == drafts[rows]).all(1))
-                words[rows[better]], best[rows[better]] = found[better], scores.exp()[better]
+                words[rows[better]], best[rows[better]] = found[better], scores[better]
                 unsure[rows] = (best[rows] < sure.expert) & ~(is_seconded & (sure.expert <= 1))
             unsure &= best >= sure.hopeless
         return words, best

@@ -48,12 +48,17 @@ class Candidate:
         return replace(self, strip=strip, crop=crop, is_turned=True)
 
 
+def margins(heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In pixels."""
+    return MARGIN[0] * heights + 0.5, MARGIN[1] * heights + 0.5
+
+
 def on_page(page: int, grey: np.ndarray, strips: np.ndarray, scores: np.ndarray) -> list[Candidate]:
     """A crop for each word that was found, and for any ink in a wide space between two: the finder can miss "a"."""
     if not len(strips):
         return []
     _, heights, directions = geometry.measure(strips)
-    grown = geometry.grow(strips, MARGIN[0] * heights + 0.5, MARGIN[1] * heights + 0.5)
+    grown = geometry.grow(strips, *margins(heights))
 
     def between(outlines: np.ndarray, a: int, b: int) -> float:
         return float(np.dot((outlines[b, :, 0] - outlines[a, :, -1]).mean(0), directions[a]) / heights[a])

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfkit.read_text import addresses, geometry
-from tfkit.read_text.candidates import MARGIN, Candidate
+from tfkit.read_text.candidates import Candidate, margins
 from tfkit.read_text.recognition import Reading
 
 
@@ -20,7 +20,7 @@ def _is_missed_word(candidate: Candidate) -> bool:
 def _foot(candidate: Candidate) -> np.ndarray:
     """The middle of its baseline, on the page."""
     (top, bottom), height = candidate.strip[:, geometry.POINTS // 2], geometry.measure(candidate.strip)[1]
-    margin = MARGIN[1] + 0.5 / height if candidate.score else 0
+    margin = margins(height)[1] / height if candidate.score else 0
     return top + (bottom - top) * (geometry.baseline(candidate.crop) * (1 + 2 * margin) - margin)
 
 
@@ -59,6 +59,9 @@ def _mend_addresses(candidates: list[Candidate]) -> Iterator[Candidate]:
             runs.append([])
         runs[-1].append(candidate)
     for run in runs:
+        if len(run) == 1 and " " not in run[0].reading.text:
+            yield run[0]
+            continue
         for parts in ([run[n] for n in group] for group in addresses.groups([c.reading.text for c in run])):
             text = addresses.closed_up(addresses.joined([part.reading.text for part in parts]))
             whole = replace(parts[0], reading=Reading(text, math.prod(part.reading.confidence for part in parts)))

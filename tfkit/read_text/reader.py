@@ -19,6 +19,7 @@ from tfkit.read_text import candidates, geometry, layout, rereading, weights
 from tfkit.read_text.alphabet import UNREADABLE
 from tfkit.read_text.candidates import Candidate
 from tfkit.read_text.finding import find_words
+from tfkit.read_text.int8_finder import Int8Finder
 from tfkit.read_text.recognition import Recognizer
 from tfkit.read_text.result import Document, Line, Page, Word
 from tfkit.runtime import catalog
@@ -58,7 +59,10 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
         if self._crop:
             return [reader.encoder]
         finder = weights.load_finder(catalog.locate(self._finder_name, "find-text"))
-        self.finder = convert(finder, self.device, self.precision).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.precision == "int8":
+            self.finder: nn.Module = Int8Finder(finder)
+        else:
+            self.finder = convert(finder, self.device, self.precision).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return [reader.encoder, self.finder]
 
     def _hold(self, source: ImageSource) -> ImageSource:

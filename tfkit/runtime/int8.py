@@ -1,6 +1,6 @@
-"""Dense layers in int8 on x86: weights scaled per output, activations per row.
+"""Layers in int8 on x86, with weights scaled per output.
 
-Each row is quantised alone, so a result does not depend on its neighbours in a batch.
+Each row of a dense layer's input is quantised alone, so a result does not depend on its neighbours in a batch.
 """
 
 import functools
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -45,10 +46,36 @@ class Int8Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
-        # The cast from float straight to bytes is not vectorised either.
-        y = self.multiply(torch.addcmul(self.offset, rows, step.reciprocal()).int().to(torch.uint8))
+        scaled = torch.addcmul(self.offset, rows, step.reciprocal()).numpy()
+        with np.errstate(invalid="ignore"):  # a NaN reaches the result through its step
+            y = self.multiply(torch.from_numpy(scaled.astype(np.uint8)))  # torch's own cast is not vectorised
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
         return y.view(*x.shape[:-1], -1)
+
+
+class Int8Conv(nn.Module):
+    """Takes bytes, channels last, each worth `step` above `zero`. Gives bytes after a ReLU, or else plain floats."""
+
+    def __init__(self, conv: nn.Conv2d, step: float, zero: int, output_step: float | None) -> None:
+        super().__init__()
+        inputs = conv.in_channels
+        # Neighbours are channels of one pixel. The narrower range is exact on any CPU, and costs little here.
+        weight = F.pad(conv.weight.detach().permute(0, 2, 3, 1), (0, inputs % 2))
+        integers, scale = quantize(weight.flatten(1), "paired")
+        integers = integers.view(weight.shape)[..., :inputs].permute(0, 3, 1, 2).contiguous()
+        self.layout = conv.stride, conv.padding, conv.dilation, conv.groups
+        packed = torch.ops.onednn.qconv_prepack(integers, scale, step, zero, *self.layout, [1, inputs, 256, 256])
+        self.operands = step, zero, packed, scale, torch.zeros(len(scale), dtype=torch.long)
+        self.bias, self.output_step = None if conv.bias is None else conv.bias.detach(), output_step
+
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """Before the ReLU, the result is added to any `onto`, which is overwritten."""
+        convolve, step, plain = torch.ops.onednn.qconv2d_pointwise, self.output_step, ([], "")
+        if onto is not None:
+            added = step, 0, "sum", None, "relu", *plain
+            return convolve.binary(x, *self.operands, onto, self.bias, *self.layout, step, 0, None, *added)
+        output = (step, 0, None, "relu") if step else (1.0, 0, torch.float32, "none")
+        return convolve(x, *self.operands, self.bias, *self.layout, *output, *plain)
 
 
 @functools.cache

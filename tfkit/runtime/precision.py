@@ -11,7 +11,7 @@ from tfkit.models.layers import Dense
 from tfkit.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
-"""For int8, what everything but the Dense layers stays in."""
+"""For int8, what the layers that are not quantised stay in."""
 
 M = TypeVar("M", bound=nn.Module)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfkit.errors import UsageError
-from tfkit.models.ptie import DIRECTIONS, PATCHES, TALL, Memory, Ptie, PtieConfig, reverse
+from tfkit.models.ptie import DIRECTIONS, PATCHES, TALL, Memory, Ptie, PtieConfig, ctc_loss, reverse
 from tfkit.read_text import geometry, weights
 from tfkit.read_text.alphabet import END, LATIN, Alphabet
 from tfkit.runtime.checkpoint import Checkpoint
@@ -174,9 +174,7 @@ def _extend(model: Ptie, config: PtieConfig) -> Ptie:
 
 
 def _ctc(log_p: Tensor, words: Tensor) -> Tensor:
-    lengths = (words != END).sum(1)
-    frames = torch.full_like(lengths, log_p.shape[1])
-    return F.ctc_loss(log_p.transpose(0, 1), words, frames, lengths, zero_infinity=True)
+    return (ctc_loss(log_p, words) / (words != END).sum(1).clamp(min=1)).mean()
 
 
 class ReaderRecipe(Recipe):
@@ -257,7 +255,8 @@ class ReaderRecipe(Recipe):
         if self.ptie.exit:
             losses.append(self._exit_loss(begun[TALL], batch))
         for i in shapes:
-            memory = self.ptie.encode(begun[i])
+            encoded = self.ptie.encode(begun[i])
+            memory = self.ptie.remember(encoded)
             for j in DIRECTIONS:
                 target = targets[j]
                 log_p = self.ptie.decode(memory, j, F.pad(target[:, :-1], (1, 0))).float().log_softmax(-1)
@@ -266,7 +265,7 @@ class ReaderRecipe(Recipe):
                 right = torch.where(batch["caseless"][:, None] & (twin != target), right.logaddexp(other_case), right)
                 losses.append(-(right * counted).sum() / counted.sum())
             if self.ctc and ctc_weight > 0:
-                columns = memory.patches.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
+                columns = encoded.patches.unflatten(1, (self.ptie.config.image_height // PATCHES[i][0], -1)).mean(1)
                 log_p = self.ctc[i](columns).view(len(words), -1, len(self.alphabet)).float().log_softmax(-1)
                 losses.append(_ctc(log_p, torch.minimum(words, twins[words])) * ctc_weight)
         return torch.stack(losses).sum() / (len(shapes) * len(DIRECTIONS))

@@ -22,8 +22,9 @@ from tfkit.runtime.atomic import replacing
 from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.precision import DTYPES, dense_layers
 from tfkit.runtime.threads import Ahead
+from tfkit.transcribe.pruning import without_dead_units
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 # Our names to the hub's, in order.
 _PUBLISHED = {
@@ -145,8 +146,8 @@ def _cached_tensors(cache: Path) -> Iterator[tuple[str, Tensor]]:
 
 def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> SpeechModel:
     status = path.stat()
-    key = f"{CACHE_VERSION} {path.resolve()} {status.st_size} {status.st_mtime_ns} {allowed}"
-    cache = catalog.cache_folder() / f"int8-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:20]}.safetensors"
+    key = f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {allowed}".encode(errors="replace")
+    cache = catalog.cache_folder() / f"int8-{hashlib.sha256(key).hexdigest()[:20]}.v{CACHE_VERSION}.safetensors"
     with contextlib.suppress(OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError):
         with contextlib.closing(Ahead(_cached_tensors(cache), 32)) as cached:  # read while the last is packed
             _fill_int8(model := skeleton(config), cached)
@@ -154,13 +155,16 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
 
     model, tensors = skeleton(config), {}
     dense = dense_layers(model)
-    for name, tensor in _published_tensors(path, model, "pread"):
+    for name, tensor in without_dead_units(_published_tensors(path, model, "pread")):
         if (layer := name.removesuffix(".weight")) in dense:
             tensors[name], tensors[f"{layer}.scale"] = int8.quantize(tensor, allowed)
         else:
             tensors[name] = tensor.float() if tensor.is_floating_point() else tensor
     # With no room for the cache the model still runs, and is prepared again next time.
     with contextlib.suppress(OSError, SafetensorError), replacing(cache) as scratch:
+        for other in cache.parent.glob("int8-*.safetensors"):
+            if other.suffixes != cache.suffixes:  # another version's
+                other.unlink(missing_ok=True)
         save_file(tensors, scratch, {"checksums": json.dumps({name: _checksum(t) for name, t in tensors.items()})})
     _fill_int8(model, ((name, tensors.pop(name)) for name in sorted(tensors)))
     return model
