@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py DATA/coco-dev DATA/words-iiit5k-dev DATA/speech-librispeech-dev
 
-transformers may ask for librosa.
+transformers may ask for librosa. With no GPU it runs on the CPU, which proves only that it runs.
 Speech uses random weights of Parakeet's shape on both sides, so nothing large is downloaded.
 """
 
@@ -23,6 +23,9 @@ import tfkit
 from tfkit.media.audio import SAMPLE_RATE, read_audio
 from tfkit.training import datasets
 
+CUDA = torch.cuda.is_available()
+DEVICE, DTYPE = ("cuda", torch.bfloat16) if CUDA else ("cpu", torch.float32)
+
 
 def rate(work, amount):
     """The second of two runs."""
@@ -30,7 +33,8 @@ def rate(work, amount):
         start = time.perf_counter()
         with torch.inference_mode():
             work()
-        torch.cuda.synchronize()
+        if CUDA:
+            torch.cuda.synchronize()
     return amount / (time.perf_counter() - start)
 
 
@@ -57,19 +61,19 @@ def compare(name, unit, amount, paths, ours, load, run, sizes):
 
 
 def main(photos, words, speech):
-    print(torch.cuda.get_device_name())
+    print(torch.cuda.get_device_name() if CUDA else "No GPU")
     header("Task", "Tool", "A second", "Time / tfkit's")
     config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    dinov2 = transformers.Dinov2Model(config).to("cuda", torch.bfloat16).eval()
-    head = torch.nn.Conv2d(384, 108, 1).to("cuda", torch.bfloat16)
+    dinov2 = transformers.Dinov2Model(config).to(DEVICE, DTYPE).eval()
+    head = torch.nn.Conv2d(384, 108, 1).to(DEVICE, DTYPE)
 
     def load_photo(path):
         photo = Image.open(path).convert("RGB")
         return np.asarray(photo.resize((392, 294))), photo.size[::-1]
 
     def segment(batch):
-        pixels = torch.from_numpy(np.stack([pixels for pixels, _ in batch])).cuda().permute(0, 3, 1, 2)
-        scores = head(dinov2(pixels.bfloat16() / 58 - 2).last_hidden_state[:, 1:].mT.unflatten(2, (21, 28)))
+        pixels = torch.from_numpy(np.stack([pixels for pixels, _ in batch])).to(DEVICE).permute(0, 3, 1, 2)
+        scores = head(dinov2(pixels.to(DTYPE) / 58 - 2).last_hidden_state[:, 1:].mT.unflatten(2, (21, 28)))
         for one, (_, size) in zip(scores, batch, strict=True):
             torch.nn.functional.interpolate(one[None], size, mode="bilinear").argmax(1).byte().cpu()
 
@@ -79,8 +83,8 @@ def main(photos, words, speech):
     paths = [path for path, _ in datasets.texts(words)] * 3
     compare("read-text --crop", "words", len(paths), paths, tfkit.TextReader(crop=True), load_photo, None, ())
 
-    folder = random_speech.write(WORK / "random-speech")
-    parakeet = transformers.AutoModelForTDT.from_pretrained(folder, dtype=torch.bfloat16).cuda()
+    folder = random_speech.write(WORK / "random-speech", 24 if CUDA else 2)
+    parakeet = transformers.AutoModelForTDT.from_pretrained(folder, dtype=DTYPE).to(DEVICE)
     extractor = transformers.ParakeetFeatureExtractor(128)
 
     def load_sound(path):
@@ -88,7 +92,7 @@ def main(photos, words, speech):
 
     def transcribe(batch):
         inputs = extractor(batch, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-        parakeet.generate(**inputs.to("cuda", torch.bfloat16))
+        parakeet.generate(**inputs.to(DEVICE, DTYPE))
 
     paths = [path for path, _ in datasets.texts(speech)]
     seconds = sum(len(load_sound(path)) for path in paths) / SAMPLE_RATE

@@ -8,6 +8,7 @@ import tfkit
 from tests.helpers import SAID, bare, speech
 from tfkit.runtime import catalog
 from tfkit.transcribe.features import HOP, log_mel
+from tfkit.transcribe.pruning import without_dead_units
 
 
 @pytest.fixture(scope="module", params=["parakeet-tdt", "parakeet-ctc"])
@@ -56,3 +57,17 @@ def test_padded_and_packed_windows_equal_lone_ones(pair):
     torch.testing.assert_close(packed, torch.cat(wanted), atol=1e-3, rtol=0)
     padded, (group,) = encoder([(log_mel(samples[None, :32_000].repeat(2, 1), lengths, mels), lengths // HOP)])
     torch.testing.assert_close(padded[~group.padding.flatten()], torch.cat(wanted), atol=1e-3, rtol=0)
+
+
+@torch.inference_mode()
+def test_dead_units_add_nothing(pair):
+    network, samples = pair[0].network, noisy_speech()
+    pruned = tfkit.Transcriber(pair[0]._model_name, "cpu", "fp32").network
+    for name, tensor in without_dead_units(iter(network.state_dict().items())):
+        if ".fc" in name:
+            layer, _, kind = name.rpartition(".")
+            setattr(pruned.get_submodule(layer), kind, torch.nn.Parameter(tensor))
+    features = [(log_mel(samples[None], torch.tensor([len(samples)]), network.encoder.config.mels), None)]
+    (got, _), (wanted, _) = pruned.encoder(features), network.encoder(features)
+    assert min(len(block.ffn1.fc1.weight) for block in pruned.encoder.blocks) < network.encoder.config.hidden
+    assert (got - wanted).norm() / wanted.norm() < 2e-3

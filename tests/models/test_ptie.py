@@ -130,3 +130,11 @@ def test_reverse_leaves_the_padding_at_the_end():
 
 def test_the_papers_size():
     assert sum(p.numel() for p in skeleton(Ptie, PtieConfig()).parameters()) == pytest.approx(45.9e6, rel=0.005)
+
+
+def test_two_frames_a_column_can_spell_a_narrow_double_letter():
+    torch.manual_seed(0)
+    hasty = Ptie(replace(SMALL, exit_after=1, exit_frames=2, image_widths=(8,))).requires_grad_(False)
+    hasty.exit.head.bias.view(SMALL.tokens, 2)[[3, 0], [0, 1]] = 100  # a letter, then a blank
+    words, _ = collapse(hasty.draft(hasty.begin(torch.rand(1, 32, 8), 1)), 4)
+    assert words.tolist() == [[3, 3, 0, 0]]

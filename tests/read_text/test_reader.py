@@ -8,11 +8,11 @@ import numpy as np
 import pypdfium2 as pdfium
 import pytest
 import skimage.data
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import tfkit
 from tests.helpers import ROOT, page, saved
-from tfkit.read_text import addresses, formats
+from tfkit.read_text import addresses, formats, marks
 from tfkit.read_text.overlay import overlay
 from tfkit.read_text.result import Document, Line, Page, Word
 from tfkit.read_text.searchable import searchable_pdf
@@ -55,9 +55,30 @@ def test_one_letter_words_survive_on_a_full_page(reader, size):
 @pytest.mark.parametrize("size", [20, 30])
 def test_a_bar_is_the_letter_i_only_on_the_baseline(reader, size):
     lines = ["Then I think that I can go and see them", "Home | About | Contact | Search"]
-    sentence, menu = reader(page(lines, font_size=size)).text.splitlines()
-    assert sentence == lines[0]
-    assert menu.replace("| ", "") == "Home About Contact Search"
+    assert reader(page(lines, font_size=size)).text.splitlines() == lines
+
+
+def test_a_tables_rules_and_underlining_are_not_characters(reader):
+    rows = [("www.example.org", "north", "gate"), ("www.example.com", "south", "door")]
+    image = page(
+        [(x, 30 + 40 * n, cell) for n, row in enumerate(rows) for x, cell in zip((30, 270, 360), row, strict=True)]
+    )
+    for line in (258, 20, 258, 115), (348, 20, 348, 115), (30, 58, 420, 58):
+        ImageDraw.Draw(image).line(line, "black", 2)
+    assert reader(image).text.splitlines() == [" ".join(row) for row in rows]
+
+
+def test_an_underscore_is_seen_below_the_words():
+    def underscored(text, underlined=False):
+        grey = np.array(page([text], font_size=30, mode="L"))
+        grey[62:64, 30:200] *= not underlined
+        x = 30 + ImageFont.load_default(30).getlength("north") + 7
+        return marks.has_underscore(
+            grey, np.array([[(x - 5, 36), (x + 5, 36)], [(x - 5, 60), (x + 5, 60)]], np.float32)
+        )
+
+    assert [underscored(f"north{mark}shore") for mark in ("_", " ", "-", ". ")] == [True, False, False, False]
+    assert not underscored("north shore", underlined=True)
 
 
 @pytest.mark.parametrize("size", [18, 26])
@@ -65,6 +86,7 @@ def test_addresses_stay_whole(reader, size):
     lines = [
         "Go to https://www.example.org/docs/start.html for the rest",
         "or write to jane.doe@mail.example.edu. Then wait for an answer",
+        "See https://example.org/wiki/Optical_character_recognition as well",
     ]
     assert reader(page(lines, (1000, 200), size)).text.splitlines() == lines
 

@@ -1,9 +1,14 @@
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from tests.helpers import SIGN
 from tfkit import ModelError, UsageError
 from tfkit.models.layers import FeedForward
-from tfkit.runtime import int8, precision
+from tfkit.read_text.int8_finder import Int8Finder
+from tfkit.read_text.weights import load_finder
+from tfkit.runtime import catalog, int8, precision
 from tfkit.runtime.device import pick_device
 from tfkit.runtime.precision import convert, pick_precision
 
@@ -77,3 +82,24 @@ def test_int8_is_close_and_ignores_neighbouring_rows():
     wanted, got = layer(x), convert(layer, CPU, "int8")(x)
     assert ((got - wanted).norm(dim=1) / wanted.norm(dim=1)).max() < 0.04
     torch.testing.assert_close(layer(x[3:4]), got[3:4])
+
+
+@needs_int8
+@pytest.mark.parametrize(("inputs", "zero"), [(3, 128), (24, 0)])
+def test_int8_convolutions_are_exact_on_saturating_input(inputs, zero):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(inputs, 16, 3, 2, 1, bias=False).requires_grad_(False)
+    conv.weight[:] = torch.randint(-1, 2, conv.weight.shape) * 63
+    conv.weight[:, :2, 0, 0] = torch.tensor([63, 64])  # so that each scale is 1
+    x = torch.randint(250, 256, (1, 20, 30, inputs), dtype=torch.uint8).permute(0, 3, 1, 2)
+    assert torch.equal(int8.Int8Conv(conv, 1.0, zero, None)(x), conv.double()(x.double() - zero).float())
+
+
+@needs_int8
+@torch.inference_mode()
+def test_the_finder_in_int8_is_close():
+    finder = load_finder(catalog.locate(None, "find-text"))
+    pixels = torch.from_numpy(np.array(Image.open(SIGN).resize((640, 480))))[None]
+    got, wanted = Int8Finder(finder)(pixels), finder(pixels)
+    assert (got[:, 0].sigmoid() - wanted[:, 0].sigmoid()).abs().max() < 0.15
+    assert (got - wanted)[0, 1:, wanted[0, 0] > 0].abs().mean() < 0.02

@@ -65,8 +65,14 @@ def train(
       tfkit train read-text my-crops/ --out mine.safetensors --minutes 10 --dev held-out/
     """
     check_checkpoint_out(out, resume or overwrite, "--resume to carry on with it, or ")
-    if task == "segment" and synthetic:
-        raise UsageError("--synthetic is for read-text and find-text")
+    is_new = start in (None, SCRATCH)
+    for option, is_misplaced, place in (
+        ("--synthetic", synthetic and task == "segment", "read-text and find-text"),
+        ("--only-exit", only_exit and task != "read-text", "read-text"),
+        ("--blend", blend != 1 and (task != "segment" or is_new), "segment with --from"),
+    ):
+        if is_misplaced:
+            raise UsageError(f"{option} is for {place}")
 
     tidy_process()
     from tfkit.runtime import catalog
@@ -83,7 +89,7 @@ def train(
 
         recipe: Recipe
         if task == "segment":
-            earlier = None if start in (None, SCRATCH) else Start(catalog.locate(start, task), blend)
+            earlier = None if is_new else Start(catalog.locate(start, task), blend)
             recipe = SegmenterRecipe(data, earlier, decoder, tune, size, samples, target)
         else:
             first = None if start == SCRATCH else catalog.locate(start, task)

@@ -41,6 +41,8 @@ class PtieConfig:
     exit_after: int = 0
     """How many encoder layers come before the early exit. With 0 there is none, as in the paper."""
     exit_layers: int = 3
+    exit_frames: int = 1
+    """CTC frames for each column of patches. A double letter needs three, and "ll" can be two columns wide."""
 
 
 @dataclass
@@ -147,19 +149,21 @@ NEVER_SURE = Sure(math.inf, math.inf)
 
 
 class EarlyExit(nn.Module):
-    """Not in the paper: reads plain print from the encoder's first layers, a column of tall patches a token, by CTC."""
+    """Not in the paper: reads plain print from the encoder's first layers, by CTC over columns of tall patches."""
 
     def __init__(self, config: PtieConfig) -> None:
         super().__init__()
         self.rows, width = config.image_height // PATCHES[TALL][0], config.width
         self.norm1, self.fold = nn.LayerNorm(width), Dense(self.rows * width, width)
         self.blocks = nn.ModuleList(EncoderBlock(replace(config, hidden=2 * width)) for _ in range(config.exit_layers))
-        self.norm2, self.head = nn.LayerNorm(width), nn.Linear(width, config.tokens)
+        self.norm2, self.head = nn.LayerNorm(width), nn.Linear(width, config.tokens * config.exit_frames)
+        self.frames = config.exit_frames
 
     def forward(self, x: Tensor, middle_row: Positions) -> Tensor:
-        """Log probabilities (B, columns, tokens), in which token 0 is the blank."""
+        """Log probabilities (B, frames, tokens), in which token 0 is the blank."""
         x = self.fold(self.norm1(x).unflatten(1, (self.rows, -1)).transpose(1, 2).flatten(2))
-        return self.head(self.norm2(_through(self.blocks, x, middle_row))).float().log_softmax(-1)
+        scores = self.head(self.norm2(_through(self.blocks, x, middle_row)))
+        return scores.unflatten(2, (-1, self.frames)).mT.flatten(1, 2).float().log_softmax(-1)
 
 
 def _through(blocks: nn.ModuleList, x: Tensor, positions: Positions) -> Tensor:
@@ -169,11 +173,11 @@ def _through(blocks: nn.ModuleList, x: Tensor, positions: Positions) -> Tensor:
 
 
 def ctc_loss(log_p: Tensor, words: Tensor) -> Tensor:
-    """For each word, minus the log of its probability over all paths; 0 for one with too few columns."""
+    """For each word, minus the log of its probability over all paths; 0 for one with too few frames."""
     lengths, place = (words != 0).sum(1).cpu(), "cpu" if log_p.is_mps else log_p.device  # MPS has no CTC
-    columns = torch.full_like(lengths, log_p.shape[1])
+    frames = torch.full_like(lengths, log_p.shape[1])
     log_p = log_p.transpose(0, 1).to(place)
-    return F.ctc_loss(log_p, words.to(place), columns, lengths, reduction="none", zero_infinity=True).to(words.device)
+    return F.ctc_loss(log_p, words.to(place), frames, lengths, reduction="none", zero_infinity=True).to(words.device)
 
 
 def collapse(log_p: Tensor, steps: int) -> tuple[Tensor, Tensor]:

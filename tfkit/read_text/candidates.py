@@ -33,6 +33,12 @@ class Candidate:
     score: float
     """How sure the finder was. 0 for ink between two words that it passed over."""
     crop: np.ndarray
+    grey: np.ndarray
+    """The whole page."""
+    line: int = 0
+    """Candidates of a page that follow one another share this."""
+    usual_space: float = math.inf
+    """Between the words of its page, in text heights."""
     reading: Reading = Reading("", 0)  # noqa: RUF009
     is_turned: bool = False
     is_close: bool = False
@@ -70,17 +76,19 @@ def on_page(page: int, grey: np.ndarray, strips: np.ndarray, scores: np.ndarray)
                 chain.remove(b)
     gaps = {b: (a, between(grown, a, b)) for chain in chains for a, b in itertools.pairwise(chain)}
     narrow = min(0, statistics.median([gap for _, gap in gaps.values()] if len(gaps) > 5 else [0]) - NARROW)
+    spaces = sorted(between(strips, a, b) for b, (a, _) in gaps.items())
+    usual_space = spaces[len(spaces) // 3] if spaces else math.inf  # the wider ones may hide a word
     found: list[Candidate] = []
-    for b in itertools.chain(*chains):
+    for line, b in ((n, b) for n, chain in enumerate(chains) for b in chain):
         a, gap = gaps.get(b, (b, math.inf))
         if a != b and gap > 0.3:
             space = np.linspace(grown[a, :, -1], grown[b, :, 0], geometry.POINTS, axis=1)
             crop = geometry.straighten(grey, space)
             h, w = crop.shape
             if np.ptp(crop[h // 3 : 2 * h // 3 + 1, w // 3 : 2 * w // 3 + 1]) > 0.5 * np.ptp(found[-1].crop):
-                found.append(Candidate(page, space, 0, crop))
+                found.append(Candidate(page, space, 0, crop, grey, line))
         crop = geometry.straighten(grey, grown[b])
-        found.append(Candidate(page, strips[b], float(scores[b]), crop, is_close=gap < narrow))
+        found.append(Candidate(page, strips[b], float(scores[b]), crop, grey, line, usual_space, is_close=gap < narrow))
     return found
 
 

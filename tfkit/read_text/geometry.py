@@ -89,14 +89,14 @@ def fit(crop: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(crop, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
-def _ink(crop: np.ndarray) -> np.ndarray:
+def ink(crop: np.ndarray) -> np.ndarray:
     _, light = cv2.threshold(crop, 0, 1, cv2.THRESH_OTSU)
     return light != (light.mean() > 0.5)
 
 
 def baseline(crop: np.ndarray) -> float:
     """How far down a crop most of its ink ends, from 0 to 1."""
-    rows = _ink(crop).sum(1)
+    rows = ink(crop).sum(1)
     return float(np.flatnonzero(rows >= 0.4 * rows.max())[-1] + 1) / len(rows)
 
 
@@ -105,9 +105,18 @@ def ink_gaps(crop: np.ndarray, with_edges: bool = False) -> list[tuple[int, int]
 
     The top and bottom edges may hold an underscore, but also parts of the neighbouring lines.
     """
-    ink = _ink(crop)
-    ink = ink if with_edges else ink[len(ink) // 6 : len(ink) - len(ink) // 8]
-    inked = np.flatnonzero(ink.any(0)).tolist()
+    rows = slice(None) if with_edges else slice(len(crop) // 6, len(crop) - len(crop) // 8)
+    return _gaps(ink(crop)[rows])
+
+
+def clear_gaps(crop: np.ndarray) -> list[tuple[int, int]]:
+    """The same, but with not even a faint stroke at any height."""
+    darkness = cv2.absdiff(crop, np.full_like(crop, np.median(crop)))
+    return _gaps(darkness > 0.3 * darkness.max())
+
+
+def _gaps(is_ink: np.ndarray) -> list[tuple[int, int]]:
+    inked = np.flatnonzero(is_ink.any(0)).tolist()
     gaps = [(a + 1, b) for a, b in itertools.pairwise(inked) if b > a + 1]
     return sorted(gaps, key=lambda gap: gap[0] - gap[1])
 

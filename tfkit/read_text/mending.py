@@ -1,4 +1,4 @@
-"""What a word's own crop cannot settle: whether a bar is "I", and which gaps are spaces."""
+"""What a word's own crop cannot settle: whether a bar is "I", "|" or a rule, and which gaps are spaces."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfkit.read_text import addresses, geometry
+from tfkit.read_text import addresses, geometry, marks
 from tfkit.read_text.candidates import Candidate, margins
 from tfkit.read_text.recognition import Reading
 
@@ -31,34 +31,41 @@ def _stands_beside(bar: Candidate, word: Candidate) -> bool:
     return bool(is_near and word.reading.text[:2].isalpha() and abs(y * dx - x * dy) < 0.12 * height)
 
 
-def _told_from_rules(candidates: list[Candidate]) -> Iterator[Candidate]:
+def told_from_rules(candidates: list[Candidate]) -> Iterator[Candidate]:
     """Alone, "I" is a bar like any other. It differs from a rule or "|" in standing on its neighbour's baseline."""
     for n, bar in enumerate(candidates):
         if bar.reading.text in ("|", "I") and bar.merit > 0.3:
             neighbours = candidates[max(0, n - 1) : n] + candidates[n + 1 : n + 2]
             if word := next((word for word in neighbours if _stands_beside(bar, word)), None):
                 bar = replace(bar, score=max(bar.score, word.score), reading=bar.reading._replace(text="I"))
+            elif bar.reading.text == "|" and not bar.score and marks.has_pipe(bar.grey, bar.strip):
+                bar = replace(bar, score=neighbours[0].score)
         yield bar
 
 
-def spaced(candidate: Candidate) -> Candidate:
-    """The finder can take "I can" for one word, whose first gap is then much its widest."""
-    text = candidate.reading.text
-    gaps = geometry.ink_gaps(candidate.crop) if text[:1] == "I" and text[1:].islower() else []
-    widths = [b - a for a, b in gaps]
-    if len(gaps) < 2 or gaps[0] != min(gaps) or widths[0] < max(0.26 * len(candidate.crop), 2 * widths[1]):
-        return candidate
-    is_thin = gaps[0][0] < 0.45 * len(candidate.crop)
-    return replace(candidate, reading=candidate.reading._replace(text=f"I {text[1:]}")) if is_thin else candidate
+def _is_underscored(before: Candidate, after: Candidate) -> bool:
+    space = np.stack([before.strip[:, -1], after.strip[:, 0]], 1)
+    length, height, _ = geometry.measure(space)
+    return before.line == after.line and bool(length < 0.8 * height) and marks.has_underscore(before.grey, space)
+
+
+def _runs(candidates: list[Candidate]) -> list[list[Candidate]]:
+    """Neighbours with no sure space between them."""
+    runs: list[list[Candidate]] = []
+    for candidate in candidates:
+        text, last = candidate.reading.text, runs[-1][-1] if runs else candidate
+        follows = bool(runs and last.page == candidate.page and text and last.reading.text)
+        in_address = follows and any(addresses.is_one(part.reading.text) for part in runs[-1][-20:])
+        if in_address and _is_underscored(last, candidate):
+            candidate = replace(candidate, reading=candidate.reading._replace(text="_" + text.removeprefix("_")))
+        elif not (follows and candidate.is_close):
+            runs.append([])
+        runs[-1].append(candidate)
+    return runs
 
 
 def _mend_addresses(candidates: list[Candidate]) -> Iterator[Candidate]:
-    runs: list[list[Candidate]] = []
-    for candidate in candidates:
-        if not (candidate.is_close and candidate.reading.text and runs[-1][-1].reading.text):
-            runs.append([])
-        runs[-1].append(candidate)
-    for run in runs:
+    for run in _runs(candidates):
         if len(run) == 1 and " " not in run[0].reading.text:
             yield run[0]
             continue
@@ -76,4 +83,4 @@ def _mend_addresses(candidates: list[Candidate]) -> Iterator[Candidate]:
 
 def mended(candidates: list[Candidate]) -> list[Candidate]:
     """Those of whole pages, in the order that `on_page` gave them, once they have been read."""
-    return list(_mend_addresses([c for c in _told_from_rules(candidates) if c.score or _is_missed_word(c)]))
+    return list(_mend_addresses([c for c in told_from_rules(candidates) if c.score or _is_missed_word(c)]))

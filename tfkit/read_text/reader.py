@@ -93,7 +93,8 @@ class TextReader(Pipeline[ImageSource, Sheet, Page, Document]):
     def _whole(self, n: int, sheet: Sheet) -> list[Candidate]:
         (w, h), grey = sheet.image.size, np.asarray(sheet.image.convert("L"))
         strip = geometry.from_polygon(np.array([(0, 0), (w, 0), (w, h), (0, h)]))
-        return [Candidate(n, strip, 1, geometry.fit(grey, 128, max(1, w * 128 // h)) if min(w, h) > 128 else grey)]
+        crop = geometry.fit(grey, 128, max(1, w * 128 // h)) if min(w, h) > 128 else grey
+        return [Candidate(n, strip, 1, crop, grey)]
 
     def _find(self, n: int, sheet: Sheet) -> list[Candidate]:
         image = np.asarray(sheet.image)

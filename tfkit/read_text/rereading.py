@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import re
 import statistics
 from dataclasses import replace
 
@@ -11,11 +12,13 @@ import numpy as np
 from tfkit.read_text import addresses, geometry
 from tfkit.read_text.alphabet import UNREADABLE
 from tfkit.read_text.candidates import DOUBTFUL, Candidate
-from tfkit.read_text.mending import mended, spaced
+from tfkit.read_text.mending import mended, told_from_rules
 from tfkit.read_text.recognition import GLANCE, Recognizer
 
 PROMISING = 0.1
 """A turned crop is read with care only if it is this likely at a glance."""
+_LETTERS = re.compile(r"[^\W\d_]{3,}[.,!]?")
+_BARS = str.maketrans("l|!", "III")
 
 
 def _read(recognizer: Recognizer, groups: list[list[Candidate]]) -> list[list[Candidate]]:
@@ -28,8 +31,10 @@ def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -
     if not are_crops:
         candidates = mended(candidates)
         parted = zip(candidates, _read(recognizer, [_parts(whole) for whole in candidates]), strict=True)
-        candidates = [word for whole, parts in parted for word in (parts if _suit(parts, whole) else [spaced(whole)])]
-    turned = [[c.turned(quarters) for quarters in _other_turns(c, are_crops)] for c in candidates]
+        words = [word for whole, parts in parted for word in (parts if _suit(parts, whole) else [whole])]
+        candidates = list(told_from_rules(words))
+    upright = set() if are_crops else _upright_lines(candidates)
+    turned = [[c.turned(n) for n in _other_turns(c, are_crops) if (c.page, c.line) not in upright] for c in candidates]
     glances = iter(recognizer.read([other.crop for others in turned for other in others], GLANCE))
     turned = _read(
         recognizer, [[other for other in others if next(glances).confidence > PROMISING] for others in turned]
@@ -50,15 +55,26 @@ def _parts(whole: Candidate) -> list[Candidate]:
     """What may be several words that the finder ran together, cut at its wide gaps."""
     (h, w), (text, confidence) = whole.crop.shape, whole.reading
     is_single = confidence >= DOUBTFUL or w < 4 * h or addresses.is_one(text)
-    if w < 2 * h or UNREADABLE in text or (" " not in text and is_single):
+    if w < 1.3 * h or UNREADABLE in text:
         return []
-    gaps = geometry.ink_gaps(whole.crop)
-    usual = statistics.median([b - a for a, b in gaps]) if len(gaps) > 2 * text.count(" ") + 1 else 0
-    wide = sorted((a, b) for a, b in gaps if b - a >= max(0.17 * h, 1.5 * usual))
+    spaces, clear = text.count(" "), geometry.clear_gaps(whole.crop)
+    if w >= 2 * h and (spaces or not is_single):
+        gaps = geometry.ink_gaps(whole.crop)
+        usual = statistics.median([b - a for a, b in gaps]) if len(gaps) > 2 * spaces + 1 else 0
+        wide = [(a, b) for a, b in gaps if b - a >= max(0.17 * h, 1.5 * usual)]
+        if spaces:  # more cuts than the reading has spaces must be beyond doubt
+            wide[spaces:] = [(a, b) for a, b in wide[spaces:] if any(a <= c < b and d - c > 0.2 * h for c, d in clear)]
+    elif clear and _LETTERS.fullmatch(text):  # however sure the reading, one gap may be as wide as a space
+        (a, b), (c, d), *_ = *clear, (0, 0)
+        wide = clear[:1] if b - a >= max(0.21 * h, 0.8 * whole.usual_space * h, 1.8 * (d - c)) else []
+    else:
+        wide = []
+    if not wide:
+        return []
     length, height, _ = geometry.measure(whole.strip)
     margin = max(0.0, (w - float(length) * h / (1.25 * float(height))) / 2)
     fine, parts = np.stack([geometry.resample(edge, 257) for edge in whole.strip]), []
-    for (before, start), (end, after) in itertools.pairwise([(-w, 0), *wide, (w, 2 * w)]) if wide else []:
+    for (before, start), (end, after) in itertools.pairwise([(-w, 0), *sorted(wide), (w, 2 * w)]):
         shares = ((np.linspace(start, end, geometry.POINTS) - margin) / max(1, w - 2 * margin)).clip(0, 1)
         crop = whole.crop[:, max(0, start - min(start - before, h // 6)) : end + min(after - end, h // 6)]
         parts.append(replace(whole, strip=fine[:, np.rint(256 * shares).astype(int)], crop=crop))
@@ -71,7 +87,17 @@ def _suit(parts: list[Candidate], whole: Candidate) -> bool:
     if " " in whole.reading.text:
         spaces = sum(1 + part.reading.text.count(" ") for part in parts) - 1
         return together > (0.5 if spaces == whole.reading.text.count(" ") else 1) * whole.merit
+    if len(parts) == 2 and _LETTERS.fullmatch(whole.reading.text) and together > 0.3:
+        return "".join(part.reading.text for part in parts).translate(_BARS) == whole.reading.text.translate(_BARS)
     return together > whole.merit and sum(len(part.reading.text) > 1 for part in parts) > 1
+
+
+def _upright_lines(candidates: list[Candidate]) -> set[tuple[int, int]]:
+    """Those with more sure words than doubtful ones. A short word says little: "no" turned over is "ou"."""
+    votes: collections.Counter[tuple[int, int]] = collections.Counter()
+    for c in candidates:
+        votes[c.page, c.line] += (c.merit > 0.9 and len(c.reading.text) > 3) - (c.merit < DOUBTFUL)
+    return {line for line, vote in votes.items() if vote > 0}
 
 
 def _other_turns(candidate: Candidate, is_crop: bool) -> tuple[int, ...]:

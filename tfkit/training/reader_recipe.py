@@ -30,7 +30,7 @@ WIDTHS = (32, 64, 96, 128, 192, 256)
 TINY = PtieConfig(
     width=128, heads=8, hidden=384, encoder_layers=4, decoder_layers=1, max_length=40, image_widths=WIDTHS
 )
-EXIT_AFTER = 2
+EXIT_AFTER, EXIT_FRAMES = 2, 2
 SIZES = {"tiny": TINY, "small": replace(TINY, width=256, hidden=1024, encoder_layers=6, decoder_layers=2)}
 
 
@@ -169,6 +169,8 @@ def _extend(model: Ptie, config: PtieConfig) -> Ptie:
     """The same model with room for new characters, which start out unlikely, and any new early exit."""
     larger = Ptie(config)
     for name, tensor in model.state_dict().items():
+        if name.startswith("exit.head."):  # CTC merges repeats, so twice the frames read the same
+            tensor = tensor.repeat_interleave(config.exit_frames // model.config.exit_frames, 0)
         larger.get_parameter(name).data[tuple(map(slice, tensor.shape))] = tensor
     return larger
 
@@ -196,8 +198,11 @@ class ReaderRecipe(Recipe):
         if only_exit and (new or not model):
             raise UsageError("--only-exit needs a model to start from, which knows every character of the labels")
         if model:
-            exit_after = model.config.exit_after or only_exit * min(EXIT_AFTER, model.config.encoder_layers)
-            self.ptie = _extend(model, replace(model.config, tokens=len(self.alphabet), exit_after=exit_after))
+            config = replace(model.config, tokens=len(self.alphabet))
+            if only_exit:
+                exit_after = config.exit_after or min(EXIT_AFTER, config.encoder_layers)
+                config = replace(config, exit_after=exit_after, exit_frames=EXIT_FRAMES)
+            self.ptie = _extend(model, config)
         else:
             self.ptie = Ptie(replace(SIZES[size], tokens=len(self.alphabet)))
             _start_local(self.ptie)
