@@ -157,7 +157,7 @@ def limits():
     for label, arguments in {
         "200 megapixels": ("segment", photo(16320, 12240)),
         "500 pages of 24 words": ("read-text", pdf(500, 2)),
-        "3 hours, with speech every 10 minutes": ("transcribe", recording(18, 593)),
+        "3 hours of speech": ("transcribe", recording(1550)),
     }.items():
         run = command(*arguments)
         row(arguments[0], label, run.seconds, round(run.megabytes), "", "")

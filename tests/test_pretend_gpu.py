@@ -2,6 +2,7 @@
 
 import importlib.resources
 
+import numpy as np
 import pytest
 import skimage.data
 import torch
@@ -19,7 +20,11 @@ def jobs(tmp_path_factory):
     model = random_speech.write(tmp_path_factory.mktemp("speech"), layers=2)
     text = page(["The garden opens early on Sunday", "Tickets are sold at the north gate"])
     return {
-        "Segmenter": ({"size": 140}, [SIGN, skimage.data.chelsea(), SIGN], lambda result: result.mask.tobytes()),
+        "Segmenter": (
+            {"size": 140},
+            [SIGN, np.tile(skimage.data.chelsea(), (1, 3, 1)), SIGN],
+            lambda result: result.mask,
+        ),
         "TextReader": ({"allow": "".join(map(chr, range(33, 127)))}, [SIGN, text], lambda result: result.text),
         "Transcriber": (
             {"model": model, "hotwords": ["w7"]},
@@ -57,8 +62,10 @@ def test_a_gpus_code_gives_the_cpus_results(monkeypatch, jobs, name, kind):
     monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 8e9)
     monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 0)
     with PretendGpu(kind) as gpu:
-        assert results(name, kind, *jobs[name]) == wanted
-    assert all(wanted)
+        found = results(name, kind, *jobs[name])
+    for got, expected in zip(found, wanted, strict=True):
+        assert len(expected) > 10
+        assert np.mean(got == expected) > 0.9999
     assert len(gpu.operators) > 15
     if name == "Transcriber":
         assert gpu.waits < len(" ".join(wanted).split()) / 3

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 import skimage.data
+import torch
 from PIL import Image
 
 import tfkit
@@ -80,3 +81,24 @@ def test_edges_follow_the_photo_and_not_the_grid():
     mask = refine.label(photo, guide, np.stack([1 - blocky, blocky]), np.uint8([0, 7]))
     assert ((mask == 7) != disc).sum() < 100
     assert ((refine.matte(photo, guide, blocky) > 127) != disc).sum() < 100
+
+
+@pytest.mark.parametrize("values", [1, refine.GPU_VALUES])
+def test_a_gpu_refines_as_the_cpu_does(monkeypatch, values):
+    monkeypatch.setattr(refine, "GPU_VALUES", values)
+    photo, ids = Image.open(SIGN).resize((701, 433)), np.uint8([9, 0, 3, 200])
+    small = np.array(photo.resize((90, 60)))
+    noise = torch.randn(1, 4, 3, 4, generator=torch.Generator().manual_seed(0))
+    probabilities = torch.nn.functional.interpolate(4 * noise, (60, 90), mode="bicubic")[0].softmax(0)
+    wanted = refine.label(photo, refine.Guide(small), probabilities.numpy(), ids)
+    pixels, small, ids = map(torch.from_numpy, (np.array(photo), small, ids))
+    assert len(np.unique(wanted)) == 4
+    assert (refine.label_on_gpu(pixels, refine.Guide(small), probabilities, ids).numpy() == wanted).mean() > 0.9999
+
+
+def test_a_faint_subject_leaves_no_specks(segmenter):
+    (photo,) = segmenter._split(SIGN)
+    scores = torch.full((len(segmenter.classes) + 1, 20, 20), -5.0)
+    for logit, is_kept in ((1, False), (4, True)):
+        scores[-1, 5:9, 5:9] = logit
+        assert bool(segmenter.join([segmenter._scored(photo, scores)]).matte().getbbox()) == is_kept

@@ -70,12 +70,12 @@ class Int8Conv(nn.Module):
 
     def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
         """Before the ReLU, the result is added to any `onto`, which is overwritten."""
-        convolve, step, plain = torch.ops.onednn.qconv2d_pointwise, self.output_step, ([], "")
+        convolve, step = torch.ops.onednn.qconv2d_pointwise, self.output_step
         if onto is not None:
-            added = step, 0, "sum", None, "relu", *plain
+            added = step, 0, "sum", None, "relu", [], ""
             return convolve.binary(x, *self.operands, onto, self.bias, *self.layout, step, 0, None, *added)
         output = (step, 0, None, "relu") if step else (1.0, 0, torch.float32, "none")
-        return convolve(x, *self.operands, self.bias, *self.layout, *output, *plain)
+        return convolve(x, *self.operands, self.bias, *self.layout, *output, [], "")
 
 
 @functools.cache

@@ -3,31 +3,52 @@
 This is the guided filter (He, Sun and Tang): near any point, a class's probability is taken to be
 linear in the colour. The lines are fitted on a small copy and applied at full size, a tile at a
 time and only where classes meet, so no score is ever resized whole to the photo's size.
+A GPU does better without tiles.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
 
 RADIUS = 3
 """Half the side of a fit's neighbourhood, in pixels of the small copy."""
 SMOOTHNESS = 1e-3
 """Colour variance under which a neighbourhood counts as flat."""
 TILE = 128
+RIVAL = 0.25
+"""A class can win pixels of a tile only if somewhere there it has this share of the best one's probability."""
+GPU_VALUES = 64_000_000
+"""The most that a GPU enlarges at once, unless one class alone has more."""
+
+Array = Any
+"""An array or a tensor."""
 
 
-def _mean(image: np.ndarray, radius: int) -> np.ndarray:
-    return cv2.blur(image, (2 * radius + 1,) * 2, borderType=cv2.BORDER_REFLECT)
+def _mean(image: Array, radius: int) -> Array:
+    """Over a square: of an array (h, w, ...), or of a tensor (..., h, w)."""
+    side = 2 * radius + 1
+    if isinstance(image, np.ndarray):
+        return cv2.blur(image, (side, side), borderType=cv2.BORDER_REPLICATE)
+    planes = F.pad(image.reshape(1, -1, *image.shape[-2:]), [radius] * 4, "replicate")
+    return F.avg_pool2d(planes, side, 1).view(image.shape)
 
 
 class Guide:
-    def __init__(self, small: np.ndarray, radius: int = RADIUS, smoothness: float = SMOOTHNESS) -> None:
+    """Of a small copy (h, w, 3): an array, or a tensor on a GPU, where `fit` takes many classes at once."""
+
+    def __init__(self, small: Array, radius: int = RADIUS, smoothness: float = SMOOTHNESS) -> None:
         self.radius = radius
-        self.colours = list(cv2.split(small.astype(np.float32) / 255))
+        self.colours: Sequence[Array] = (
+            cv2.split(small.astype(np.float32) / 255) if isinstance(small, np.ndarray) else (small / 255).unbind(-1)
+        )
         self.means = [_mean(plane, radius) for plane in self.colours]
         rr, rg, rb, gg, gb, bb = (
             _mean(self.colours[i] * self.colours[j], radius) - self.means[i] * self.means[j] + smoothness * (i == j)
@@ -36,16 +57,17 @@ class Guide:
         first = gg * bb - gb * gb, gb * rb - rg * bb, rg * gb - gg * rb
         second = first[1], rr * bb - rb * rb, rb * rg - rr * gb
         third = first[2], second[2], rr * gg - rg * rg
-        determinant = np.maximum(rr * first[0] + rg * first[1] + rb * first[2], smoothness**3 / 2)
+        determinant = (rr * first[0] + rg * first[1] + rb * first[2]).clip(min=smoothness**3 / 2)
         self.inverse = [[entry / determinant for entry in row] for row in (first, second, third)]
 
-    def fit(self, p: np.ndarray) -> np.ndarray:
-        """(h, w, 4): what to multiply a pixel's R, G, B and 255 by, for the sum to be `p`."""
+    def fit(self, p: Array) -> Array:
+        """What to multiply a pixel's R, G, B and 255 by, for the sum to be `p`: (h, w, 4), or (classes, 4, h, w)."""
         mean = _mean(p, self.radius)
         r, g, b = (_mean(p * plane, self.radius) - mean * m for plane, m in zip(self.colours, self.means, strict=True))
         slopes = [x * r + y * g + z * b for x, y, z in self.inverse]
         offset = mean - sum(slope * m for slope, m in zip(slopes, self.means, strict=True))
-        return _mean(cv2.merge([*slopes, offset]), self.radius) / 255
+        lines = [*slopes, offset]
+        return _mean(cv2.merge(lines) if isinstance(p, np.ndarray) else torch.stack(lines, 1), self.radius) / 255
 
 
 class _Tile:
@@ -78,8 +100,7 @@ def _tiles(size: tuple[int, int], coarse: tuple[int, ...]) -> Iterator[_Tile]:
 def label(photo: Image.Image, guide: Guide, probabilities: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """The id of the likeliest class at each pixel. `probabilities` is (classes, h, w), of the guide's size."""
     mask = np.empty(photo.size[::-1], np.uint8)
-    # Colour can move an edge only as far as the model was in doubt.
-    contends = probabilities >= 0.25 * probabilities.max(0)
+    contends = probabilities >= RIVAL * probabilities.max(0)
     lines: dict[int, np.ndarray] = {}
     for tile in _tiles(photo.size, probabilities.shape[1:]):
         rivals = np.flatnonzero(contends[:, *tile.cells].any((1, 2))).tolist()
@@ -94,6 +115,26 @@ def label(photo: Image.Image, guide: Guide, probabilities: np.ndarray, ids: np.n
             if best is not None:
                 np.copyto(mask[tile.pixels], ids[n], where=score > best)
             best = score if best is None else np.maximum(best, score, out=best)
+    return mask
+
+
+def label_on_gpu(photo: Tensor, guide: Guide, probabilities: Tensor, ids: Tensor) -> Tensor:
+    """The same for a photo (height, width, 3), in a few large operations."""
+    (height, width, _), device = photo.shape, photo.device
+    rivals = (probabilities >= RIVAL * probabilities.amax(0)).float()
+    for side in (width, height):  # from cells to tiles, along one side and then the other
+        starts, scale = torch.arange(0, side, TILE, device=device)[:, None], rivals.shape[2] / side
+        cells = torch.arange(rivals.shape[2], device=device)
+        is_near = (cells >= (starts * scale).floor() - 1) & (cells <= ((starts + TILE) * scale).ceil())
+        rivals = is_near.float() @ rivals.mT
+    rows, columns = (torch.arange(side, device=device) // TILE for side in (height, width))
+    colours = F.pad(photo, (0, 1), value=255).permute(2, 0, 1)
+    best, mask = torch.full((height, width), -math.inf, device=device), torch.zeros_like(photo[..., 0])
+    count = max(1, GPU_VALUES // (4 * height * width))
+    for lines, near, names in zip(*(x.split(count) for x in (guide.fit(probabilities), rivals, ids)), strict=True):
+        scores = F.interpolate(lines, (height, width), mode="bilinear").mul_(colours).sum(1)
+        score, winner = scores.masked_fill_((near == 0)[:, rows][:, :, columns], -math.inf).max(0)
+        mask, best = torch.where(score > best, names[winner], mask), torch.maximum(score, best)
     return mask
 
 

@@ -4,19 +4,20 @@ import collections
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tfkit.errors import InputError, UsageError
 from tfkit.media.image import ImageSource, flatten, held, one_huge_at_a_time, read_image
 from tfkit.runtime import catalog
-from tfkit.runtime.device import free_gigabytes, stack_on
+from tfkit.runtime.device import free_gigabytes, is_out_of_memory, stack_on
 from tfkit.runtime.pipeline import Pipeline, finite
 from tfkit.runtime.precision import convert
 from tfkit.segment import classes, refine, weights
@@ -30,7 +31,9 @@ GUIDE_CELL = 2
 """The encoder's input pixels per pixel of the small copy that edges are fitted on."""
 EVIDENCE = 0.6
 """A class must be this likely somewhere in a photo to appear anywhere in it."""
-_KEPT_PIXELS = 16_000_000
+SUBJECT = 0.85
+"""The same for the main subject."""
+_KEPT_PIXELS, _GPU_PIXELS = 16_000_000, 25_000_000
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,20 @@ class Photo:
     size: tuple[int, int]
     whole: ImageSource
     """The decoded photo or, if that is large or was never made, where to read it."""
-    scores: np.ndarray | None = None
 
 
-class Segmenter(Pipeline[ImageSource, Photo, Photo, Segmentation]):
+@dataclass(frozen=True)
+class Scored:
+    """A photo, and on the model's device, what it holds. The maps have the small copy's size."""
+
+    photo: Photo
+    ids: Tensor
+    """Of the classes in it, with 0 for any that was not asked for."""
+    probabilities: Tensor
+    foreground: Tensor
+
+
+class Segmenter(Pipeline[ImageSource, Photo, Scored, Segmentation]):
     """Semantic segmentation. Call it on a path, a file's bytes, a PIL image or an RGB array."""
 
     task = "segment"
@@ -117,7 +130,7 @@ class Segmenter(Pipeline[ImageSource, Photo, Photo, Segmentation]):
         )
         return [(row, column) for row in rows for column in columns]
 
-    def _run(self, units: list[Photo]) -> list[Photo]:
+    def _run(self, units: list[Photo]) -> list[Scored]:
         by_shape = collections.defaultdict(list)
         for n, photo in enumerate(units):
             for window in self._windows(*photo.pixels.shape[:2]):
@@ -127,49 +140,57 @@ class Segmenter(Pipeline[ImageSource, Photo, Photo, Segmentation]):
             count = max(1, int(self._budget * 280**2 / (shape[0] * shape[1])))
             for chunk in (views[at : at + count] for at in range(0, len(views), count)):
                 batch = stack_on(self.device, [units[n].pixels[window] for n, window in chunk])
-                scores = finite(self.network(self._settings.normalize(batch).to(self.dtype))).float().cpu()
+                scores = finite(self.network(self._settings.normalize(batch).to(self.dtype))).float()
                 for (n, window), view in zip(chunk, scores, strict=True):
                     found[n].append((window, view))
-        return [replace(photo, scores=_average(found[n], photo.pixels.shape)) for n, photo in enumerate(units)]
+        return [self._scored(photo, _average(found[n], photo.pixels.shape)) for n, photo in enumerate(units)]
 
-    def join(self, parts: list[Photo]) -> Segmentation:
-        (photo,) = parts
-        assert photo.scores is not None
-        small = cv2.resize(photo.pixels, None, fx=1 / GUIDE_CELL, fy=1 / GUIDE_CELL, interpolation=cv2.INTER_AREA)
-        guide, size, count = refine.Guide(small), small.shape[1::-1], len(self.classes)
-        scores = photo.scores[:count]
-        peaks, winners = _softmax(scores).max((1, 2)), np.bincount(scores.argmax(0).ravel(), minlength=count)
-        ids = np.flatnonzero((peaks >= min(EVIDENCE, peaks.max())) | (winners > 0.05 * winners.sum())).astype(np.uint8)
-        probabilities = _softmax(np.stack([cv2.resize(scores[n], size) for n in ids]))
+    def _scored(self, photo: Photo, scores: Tensor) -> Scored:
+        count, size = len(self.classes), [round(side / GUIDE_CELL) for side in photo.pixels.shape[:2]]
+        likely = scores[:count].softmax(0).flatten(1)
+        peaks, shares = likely.amax(1), (likely == likely.amax(0)).float().mean(1)
+        ids = ((peaks >= peaks.max().clamp(max=EVIDENCE)) | (shares > 0.05)).nonzero()[:, 0]
+        maps = F.interpolate(torch.cat([scores[ids], scores[count:]])[None], size, mode="bilinear")[0]
+        probabilities = maps[: len(ids)].softmax(0)
         if self._only or not self._settings.subject:
-            wanted = np.isin(ids, self._only) if self._only else ids > 0
-            ids, foreground = ids * wanted, probabilities[wanted].sum(0)
+            wanted = torch.isin(ids, ids.new_tensor(self._only)) if self._only else ids > 0
+            ids, foreground = ids * wanted, (probabilities * wanted[:, None, None]).sum(0)
         else:
-            foreground = 0.5 + 0.5 * np.tanh(cv2.resize(photo.scores[count], size) / 2)
+            foreground = maps[-1].sigmoid() * (maps[-1].max().sigmoid() >= SUBJECT)
+        return Scored(photo, ids.byte(), probabilities, foreground)
+
+    def join(self, parts: list[Scored]) -> Segmentation:
+        (part,) = parts
+        photo, foreground, device = part.photo, part.foreground.cpu().numpy(), self.device
+        small = cv2.resize(photo.pixels, foreground.shape[::-1], interpolation=cv2.INTER_AREA)
         with one_huge_at_a_time(photo.size):
             image = photo.whole if isinstance(photo.whole, Image.Image) else read_image(photo.whole)[0]
             if image.size != photo.size:
                 raise InputError("it changed while it was being read")
-            opaque = flatten(image)
-            mask = refine.label(opaque, guide, probabilities, ids)
-        return Segmentation(image, mask, self.classes, lambda: refine.matte(opaque, guide, foreground))
+            opaque, mask = flatten(image), None
+            if device.type != "cpu" and math.prod(photo.size) <= _GPU_PIXELS:
+                try:
+                    pixels, guide = (stack_on(device, [array])[0] for array in (np.asarray(opaque), small))
+                    mask = refine.label_on_gpu(pixels, refine.Guide(guide), part.probabilities, part.ids).cpu().numpy()
+                except RuntimeError as error:
+                    if not is_out_of_memory(error):
+                        raise
+            if mask is None:
+                probabilities, ids = part.probabilities.contiguous().cpu().numpy(), part.ids.cpu().numpy()
+                mask = refine.label(opaque, refine.Guide(small), probabilities, ids)
+        return Segmentation(image, mask, self.classes, lambda: refine.matte(opaque, refine.Guide(small), foreground))
 
 
-def _softmax(scores: np.ndarray) -> np.ndarray:
-    powers = np.exp(np.maximum(scores - scores.max(0), -30))
-    return powers / powers.sum(0)
-
-
-def _average(views: list[tuple[tuple[slice, slice], torch.Tensor]], shape: tuple[int, ...]) -> np.ndarray:
+def _average(views: list[tuple[tuple[slice, slice], Tensor]], shape: tuple[int, ...]) -> Tensor:
     """The scores of a whole photo from those of its windows."""
     (rows, _), first = views[0]
     if len(views) == 1:
-        return first.contiguous().numpy()
+        return first
     scale = first.shape[1] / (rows.stop - rows.start)
-    total = torch.zeros(len(first) + 1, round(shape[0] * scale), round(shape[1] * scale))
+    total = first.new_zeros(len(first) + 1, round(shape[0] * scale), round(shape[1] * scale))
     for window, scores in views:
         y, x = (round(span.start * scale) for span in window)
         part = total[:, y : y + scores.shape[1], x : x + scores.shape[2]]
         part[:-1] += scores
         part[-1] += 1
-    return (total[:-1] / total[-1]).numpy()
+    return total[:-1] / total[-1]
