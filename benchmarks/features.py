@@ -11,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import soundfile
 from harness import WORK, header, row, tfkit, timed
 from PIL import Image, ImageDraw, ImageFont
@@ -49,14 +48,14 @@ def pdf(pages, lines):
     )
 
 
-def recording(times, silence=0):
+def recording(times):
     def make(path):
         samples, rate = soundfile.read(SAMPLES / "meeting.wav")
         with soundfile.SoundFile(path, "w", rate, 1) as file:
             for _ in range(times):
-                file.write(np.pad(samples, (0, silence * rate)))
+                file.write(samples)
 
-    return made(f"speech-{times}-{silence}.flac", make)
+    return made(f"speech-{times}.flac", make)
 
 
 def command(*arguments):
@@ -157,7 +156,6 @@ def limits():
     for label, arguments in {
         "200 megapixels": ("segment", photo(16320, 12240)),
         "500 pages of 24 words": ("read-text", pdf(500, 2)),
-        "3 hours of speech": ("transcribe", recording(1550)),
     }.items():
         run = command(*arguments)
         row(arguments[0], label, run.seconds, round(run.megabytes), "", "")

@@ -6,6 +6,7 @@ The sets of words are read together, as one folder of crops.
 """
 
 import itertools
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from harness import WORK, header, peer, row, tfkit
 from PIL import Image
 
-from tfkit.training import datasets, evaluation
+from tfkit.training import datasets, evaluation, metrics
 
 
 def as_png(path, target):
@@ -21,6 +22,13 @@ def as_png(path, target):
     target.parent.mkdir(parents=True, exist_ok=True)
     Image.open(path).convert("RGB").save(target, compress_level=1)
     return target
+
+
+def right_when_sure(run, truths):
+    """Of the words over 0.9, the percentage that their page's labels have. An unlabelled word counts as wrong."""
+    pages = (json.loads(record)["pages"][0] for record in run.output.split("\n") if record)
+    sure = (" ".join(w["text"] for line in p["lines"] for w in line["words"] if w["confidence"] > 0.9) for p in pages)
+    return metrics.bag_of_words(zip(truths, sure, strict=True))["precision"]
 
 
 def compare(folders, pages):
@@ -39,11 +47,13 @@ def compare(folders, pages):
             pairs = list(zip((truth for _, truth in each), itertools.islice(texts, len(each)), strict=True))
             scores.append(evaluation.score_texts("read-text", folder, pairs)["f1" if pages else "accuracy"])
         sets, ratio = ", ".join(folder.name for folder in folders), run.seconds / runs["tfkit"].seconds
-        row(sets, len(files), name, ", ".join(f"{s:.1f}" for s in scores), run.seconds, ratio, round(run.megabytes))
+        sure = right_when_sure(run, [truth for truth, _ in pairs]) if pages and name == "tfkit" else ""
+        shown = ", ".join(f"{s:.1f}" for s in scores)
+        row(sets, len(files), name, shown, run.seconds, ratio, round(run.megabytes), sure)
 
 
 def main(folders):
-    header("Sets", "Files", "Tool", "Accuracy or F1", "Seconds", "Time / tfkit's", "Peak MB")
+    header("Sets", "Files", "Tool", "Accuracy or F1", "Seconds", "Time / tfkit's", "Peak MB", "Right when over 0.9")
     if words := [folder for folder in folders if not datasets.has_pages(folder)]:
         compare(words, pages=False)
     for folder in filter(datasets.has_pages, folders):

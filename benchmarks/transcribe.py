@@ -1,6 +1,6 @@
 """transcribe beside onnx-asr on the same weights in int8: WER and whole-process time.
 
-python benchmarks/transcribe.py ONNX_MODEL DATA/speech-librispeech-dev [--fp32] [--long] [--whisper CT2_MODEL]
+python benchmarks/transcribe.py ONNX_MODEL DATA/speech-librispeech-dev [--fp32] [--long] [--hours] [--whisper CT2_MODEL]
 """
 
 import argparse
@@ -57,6 +57,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--fp32", action="store_true", help="also run tfkit in fp32")
     parser.add_argument("--long", action="store_true", help="also join the clips into a 30-minute recording")
+    parser.add_argument("--hours", action="store_true", help="also give tfkit that recording six times over")
     parser.add_argument("--whisper", help="also run this faster-whisper model, and transformers, on 20 clips")
     options = parser.parse_args()
 
@@ -76,6 +77,9 @@ def main():
     compare(f"{len(files)} clips", files, truths, tools | (fp32 if options.fp32 else {}))
     if options.long:
         compare("One recording", [as_wav("joined", joined(clips, 1800))], [" ".join(truths)], tools)
+    if options.hours:
+        file = as_wav("hours", joined(clips * 6, 6 * 1800))
+        compare("One recording", [file], [" ".join(truths * 6)], {"tfkit": tools["tfkit"]})
     if options.whisper:
         slower = {
             "tfkit": tools["tfkit"],

@@ -6,9 +6,9 @@ import transformers
 
 import tfkit
 from tests.helpers import SAID, bare, speech
-from tfkit.runtime import catalog
+from tfkit.runtime import catalog, int8
+from tfkit.transcribe import feed_forward
 from tfkit.transcribe.features import HOP, log_mel
-from tfkit.transcribe.pruning import without_dead_units
 
 
 @pytest.fixture(scope="module", params=["parakeet-tdt", "parakeet-ctc"])
@@ -60,14 +60,20 @@ def test_padded_and_packed_windows_equal_lone_ones(pair):
 
 
 @torch.inference_mode()
-def test_dead_units_add_nothing(pair):
-    network, samples = pair[0].network, noisy_speech()
-    pruned = tfkit.Transcriber(pair[0]._model_name, "cpu", "fp32").network
-    for name, tensor in without_dead_units(iter(network.state_dict().items())):
-        if ".fc" in name:
-            layer, _, kind = name.rpartition(".")
-            setattr(pruned.get_submodule(layer), kind, torch.nn.Parameter(tensor))
+def test_the_int8_form_is_smaller_and_close(pair):
+    network, samples, name = pair[0].network, noisy_speech(), pair[0]._model_name
     features = [(log_mel(samples[None], torch.tensor([len(samples)]), network.encoder.config.mels), None)]
-    (got, _), (wanted, _) = pruned.encoder(features), network.encoder(features)
-    assert min(len(block.ffn1.fc1.weight) for block in pruned.encoder.blocks) < network.encoder.config.hidden
-    assert (got - wanted).norm() / wanted.norm() < 2e-3
+    wanted, _ = network.encoder(features)
+
+    def error(other):
+        return ((other.encoder(features)[0] - wanted).norm(dim=1) / wanted.norm(dim=1)).median()
+
+    smaller = tfkit.Transcriber(name, "cpu", "fp32").network
+    for key, tensor in feed_forward.rewritten(iter(network.state_dict().items())):
+        layer, _, kind = key.rpartition(".")
+        if "ffn" in layer:
+            setattr(smaller.get_submodule(layer), kind, torch.nn.Parameter(tensor))
+    assert min(len(block.ffn1.fc1.weight) for block in smaller.encoder.blocks) < network.encoder.config.hidden
+    assert error(smaller) < 2e-3
+    if int8.exact_range() and name == "parakeet-tdt":
+        assert error(tfkit.Transcriber(name, "cpu", "int8").network) < 0.1

@@ -22,7 +22,7 @@ from tfkit.runtime.atomic import replacing
 from tfkit.runtime.header import read_header, read_metadata, reading
 from tfkit.runtime.precision import DTYPES, dense_layers
 from tfkit.runtime.threads import Ahead
-from tfkit.transcribe.pruning import without_dead_units
+from tfkit.transcribe import feed_forward
 
 CACHE_VERSION = 2
 
@@ -155,7 +155,7 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
 
     model, tensors = skeleton(config), {}
     dense = dense_layers(model)
-    for name, tensor in without_dead_units(_published_tensors(path, model, "pread")):
+    for name, tensor in feed_forward.rewritten(_published_tensors(path, model, "pread")):
         if (layer := name.removesuffix(".weight")) in dense:
             tensors[name], tensors[f"{layer}.scale"] = int8.quantize(tensor, allowed)
         else:
