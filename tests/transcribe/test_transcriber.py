@@ -10,6 +10,8 @@ import tfkit
 from tests.helpers import MEETING, SAID, bare, encoded, speech
 from tfkit.transcribe import pauses, windows
 from tfkit.transcribe.result import Word
+from tfkit.transcribe.transcriber import _unless_imagined
+from tfkit.transcribe.windows import Window
 
 SPEECH = speech()
 
@@ -117,3 +119,12 @@ def test_a_range_of_one_side_of_a_call():
         (2, "good morning everyone"),
     ]
     assert segments[1].start == pytest.approx(len(SPEECH) / 16000, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "confidence", "is_kept"), [(0.4, 0.55, True), (0.4, 0.3, False), (6, 0.55, False), (6, 0.9, True)]
+)
+def test_a_lone_word_must_be_surer_among_other_sounds(seconds, confidence, is_kept):
+    samples = np.random.default_rng(0).normal(0, 1e-3, 160_000)
+    samples[: int(seconds * 16_000)] *= 100
+    assert bool(_unless_imagined(Window(samples, 0, 10), [Word("Yeah.", 0, 0.4, confidence)])) == is_kept

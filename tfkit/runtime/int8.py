@@ -72,8 +72,8 @@ class Int8Conv(nn.Module):
         """Before the ReLU, the result is added to any `onto`, which is overwritten."""
         convolve, step = torch.ops.onednn.qconv2d_pointwise, self.output_step
         if onto is not None:
-            added = step, 0, "sum", None, "relu", [], ""
-            return convolve.binary(x, *self.operands, onto, self.bias, *self.layout, step, 0, None, *added)
+            added = step, 0, "sum", None, "relu"
+            return convolve.binary(x, *self.operands, onto, self.bias, *self.layout, step, 0, None, *added, [], "")
         output = (step, 0, None, "relu") if step else (1.0, 0, torch.float32, "none")
         return convolve(x, *self.operands, self.bias, *self.layout, *output, [], "")
 

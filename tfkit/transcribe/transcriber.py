@@ -29,7 +29,7 @@ SUSPECT_GAP = 2.5
 IMAGINED = 0.4
 """A window's only few words are taken for noise if their confidence is under this."""
 RECOVERED = 0.7
-"""Words found on a second try must be this sure, since the first try heard none."""
+"""Words found on a second try must be this sure, since the first try heard none. So must a few among other sounds."""
 _GPU_GROUP = 16
 
 
@@ -92,7 +92,7 @@ class Transcriber(Pipeline[AudioSource, Window, Heard, Transcript]):
         return 40 if self.device.type == "cpu" else min(3000, 60 * free_gigabytes(self.device))
 
     def _run(self, units: list[Window]) -> list[Heard]:
-        found = [words if len(words) > 3 or _confidence(words) > IMAGINED else [] for words in self._words(units)]
+        found = list(map(_unless_imagined, units, self._words(units)))
         gaps = [(n, gap) for n, window in enumerate(units) for gap in _passed_over(window, found[n])]
         for (n, _), words in zip(gaps, self._words([gap for _, gap in gaps]), strict=True):
             if len(words) > 1 and _confidence(words) > RECOVERED:
@@ -151,6 +151,13 @@ def _spell(tokens: list[Token], pieces: list[str], window: Window) -> list[Word]
 
 def _confidence(words: list[Word]) -> float:
     return statistics.fmean(word.confidence for word in words) if words else 0
+
+
+def _unless_imagined(window: Window, words: list[Word]) -> list[Word]:
+    if not 0 < len(words) <= 3:
+        return words
+    is_other_sound = windows.loud_seconds(window.samples) > 1 + len(words)
+    return words if _confidence(words) > (RECOVERED if is_other_sound else IMAGINED) else []
 
 
 def _passed_over(window: Window, words: list[Word]) -> list[Window]:

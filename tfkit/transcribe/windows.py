@@ -112,11 +112,20 @@ def varies(samples: np.ndarray) -> bool:
     return len(level) > 0 and bool(level.max() - np.quantile(level, 0.2) > 3)
 
 
+def _loud(samples: np.ndarray) -> np.ndarray:
+    """Whether each step stands out of the background."""
+    level = levels(samples, 2)
+    return level > max(np.quantile(level, 0.1) + 12, level.max() - 25)
+
+
+def loud_seconds(samples: np.ndarray) -> float:
+    return float(_loud(samples).sum() * STEP / SAMPLE_RATE)
+
+
 def sounds_like_speech(samples: np.ndarray) -> bool:
     """Whether a stretch has a second or more of bursts, at about the pace of syllables."""
-    level = levels(samples, 2)
-    if len(level) < 50:
+    if len(samples) < SAMPLE_RATE:
         return False
-    loud = level > max(np.quantile(level, 0.1) + 12, level.max() - 25)
+    loud = _loud(samples)
     bursts = int((loud[1:] & ~loud[:-1]).sum())
     return bool(loud.sum() >= 40 and bursts >= max(3, math.ceil(loud.sum() / 50)))
