@@ -1,6 +1,7 @@
 """The code that only a GPU takes, run with none. tests/test_cuda.py has the real thing."""
 
 import importlib.resources
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import tfkit
 from benchmarks import random_speech
 from tests.helpers import SIGN, page, speech
 from tests.pretend_gpu import PretendGpu
+from tfkit.segment import refine
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,15 @@ def jobs(tmp_path_factory):
     }
 
 
+@pytest.fixture(autouse=True)
+def devices(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8e9, 8e9))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 8e9)
+    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 0)
+
+
 def results(name, device, options, inputs, part):
     """In this thread, since the pretence holds in no other."""
     engine = getattr(tfkit, name)(device=device, precision="fp32", **options)
@@ -54,13 +65,8 @@ def lacks_on_mps(operators):
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 @pytest.mark.parametrize("name", ["Segmenter", "TextReader", "Transcriber"])
-def test_a_gpus_code_gives_the_cpus_results(monkeypatch, jobs, name, kind):
+def test_a_gpus_code_gives_the_cpus_results(jobs, name, kind):
     wanted = results(name, "cpu", *jobs[name])
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (8e9, 8e9))
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 8e9)
-    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 0)
     with PretendGpu(kind) as gpu:
         found = results(name, kind, *jobs[name])
     for got, expected in zip(found, wanted, strict=True):
@@ -72,3 +78,11 @@ def test_a_gpus_code_gives_the_cpus_results(monkeypatch, jobs, name, kind):
     if kind == "mps":
         assert sorted(lacks_on_mps(gpu.operators)) == []
         assert torch.float64 not in gpu.dtypes
+
+
+def test_a_mask_is_refined_on_the_cpu_if_the_gpu_is_full(monkeypatch, jobs):
+    monkeypatch.setattr(refine, "label_on_gpu", full := Mock(side_effect=torch.OutOfMemoryError))
+    with PretendGpu("cuda"):
+        found = results("Segmenter", "cuda", *jobs["Segmenter"])
+    assert full.called
+    assert (found[0] == results("Segmenter", "cpu", *jobs["Segmenter"])[0]).mean() > 0.9999

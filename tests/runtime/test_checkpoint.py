@@ -90,3 +90,11 @@ def test_a_damaged_int8_cache_is_rebuilt(tmp_path, monkeypatch):
         cache.write_bytes(damaged)
         assert torch.equal(output(), wanted)
         assert cache.read_bytes() == whole
+
+
+def test_a_finder_with_a_nan_is_refused(tmp_path):
+    stored = checkpoint.load(catalog.locate(None, "find-text"), "find-text")
+    stored.tensors["merge.0.0.weight"][0, 0, 0, 0] = float("nan")
+    checkpoint.save(stored, tmp_path / "nan.safetensors")
+    with pytest.raises(ModelError, match=r"nan\.safetensors.*not finite"):
+        tfkit.TextReader(finder=tmp_path / "nan.safetensors")

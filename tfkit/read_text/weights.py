@@ -23,4 +23,6 @@ def load_reader(path: Path) -> tuple[Ptie, Alphabet]:
 def load_finder(path: Path) -> Finder:
     stored = checkpoint.load(path, "find-text")
     with reading(path):
+        if not all(tensor.isfinite().all() for tensor in stored.tensors.values()):  # in int8 they would pass unseen
+            raise ValueError("it holds numbers that are not finite")
         return checkpoint.build(Finder, FinderConfig(**stored.config), stored.tensors)
