@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, merge_heads, split_heads
+from tfkit.models.layers import Dense, FeedForward, Qkv, attention, split_heads
 
 SUBSAMPLING = 8
 _CHUNK = 32 * SUBSAMPLING
@@ -63,7 +63,7 @@ class Subsampling(nn.Module):
         super().__init__()
         c = config.channels
         self.strided = nn.ModuleList(nn.Conv2d(c if n else 1, c, 3, 2, 1, groups=c if n else 1) for n in range(3))
-        self.pointwise = nn.ModuleList(nn.Conv2d(c, c, 1) for _ in range(2))
+        self.pointwise = nn.ModuleList(nn.Linear(c, c) for _ in range(2))
         self.linear = nn.Linear(c * config.mels // SUBSAMPLING, config.width)
 
     def forward(self, features: Tensor, lengths: Tensor | None) -> tuple[Tensor, Group]:
@@ -80,7 +80,7 @@ class Subsampling(nn.Module):
         x, padding = features.unsqueeze(-1).permute(0, 3, 1, 2), None  # one channel, last in memory
         for n, strided in enumerate(self.strided):
             x = strided(x)
-            x = (self.pointwise[n - 1](x) if n else x).relu_()
+            x = (self.pointwise[n - 1](x.movedim(1, -1)).movedim(-1, 1) if n else x).relu_()
             if lengths is not None:
                 lengths = (lengths + 1) // 2
                 padding = _past_end(lengths, x.shape[2])
@@ -94,14 +94,14 @@ class RelativeAttention(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         self.heads, self.width = config.heads, config.width
-        self.qkv = Dense(self.width, 3 * self.width, config.bias)
+        self.qkv = Qkv(self.width, config.bias)
         self.relative = Dense(self.width, self.width, bias=False)
         self.proj = Dense(self.width, self.width, config.bias)
         self.u = nn.Parameter(torch.zeros(self.heads, self.width // self.heads))
         self.v = nn.Parameter(torch.zeros(self.heads, self.width // self.heads))
         self._table: Tensor | None = None
 
-    def relative_keys(self, frames: int) -> Tensor:
+    def relative_keys(self, frames: int, dtype: torch.dtype) -> Tensor:
         """W_R r / sqrt(d) for distances T - 1 down to 1 - T, as (H, d, 2 T - 1), kept between calls."""
         table = self._table
         if table is None or table.shape[2] < 2 * frames - 1:
@@ -109,7 +109,8 @@ class RelativeAttention(nn.Module):
             rates = 10000.0 ** (torch.arange(0, self.width, 2, device=device) / -self.width)
             angles = torch.arange(reach - 1, -reach, -1, device=device)[:, None] * rates
             r = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self.u.dtype)
-            self._table = table = split_heads(self.relative(r), self.heads).mT / math.sqrt(self.u.shape[1])
+            keys = split_heads(self.relative(r), self.heads).mT / math.sqrt(self.u.shape[1])
+            self._table = table = keys.to(dtype, memory_format=torch.contiguous_format)
         middle = table.shape[2] // 2
         return table[:, :, middle - frames + 1 : middle + frames]
 
@@ -117,8 +118,9 @@ class RelativeAttention(nn.Module):
         outputs = []
         for qkv, (count, frames, padding) in zip(unpack(self.qkv(x), groups), groups, strict=True):
             q, k, v = split_heads(qkv, 3 * self.heads).chunk(3, 1)
-            queries = (q + self.v[:, None]).transpose(0, 1).flatten(1, 2)
-            by_distance = torch.bmm(queries, self.relative_keys(frames))  # (H, B T, 2 T - 1)
+            q_u, q_v = (q + offset[:, None].to(q.dtype) for offset in (self.u, self.v))
+            queries = q_v.transpose(0, 1).flatten(1, 2).contiguous()
+            by_distance = torch.bmm(queries, self.relative_keys(frames, q.dtype))  # (H, B T, 2 T - 1)
             # Frame i finds frame j at column T - 1 - i + j: each row starts one column earlier.
             span = 2 * frames - 1
             strides = frames * span, count * frames * span, span - 1, 1
@@ -127,7 +129,7 @@ class RelativeAttention(nn.Module):
                 bias = bias.masked_fill(padding[:, None, None], -math.inf)
             elif bias.device.type != "cpu":
                 bias = bias.contiguous()
-            outputs.append(merge_heads(F.scaled_dot_product_attention(q + self.u[:, None], k, v, bias)))
+            outputs.append(attention(q_u, k, v, bias))
         return self.proj(pack(outputs))
 
 

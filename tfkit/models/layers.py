@@ -1,5 +1,6 @@
 """Parts that the three transformers share."""
 
+import math
 from typing import Literal
 
 import torch
@@ -7,10 +8,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Activation = Literal["gelu", "silu"]
+_MOST_SCORES = 1 << 23
 
 
 class Dense(nn.Linear):
     """A Linear that carries enough of the work to be worth running in int8."""
+
+
+class Qkv(Dense):
+    """Queries, keys and values. In an int8 model they may come in bf16, which attention then runs in."""
+
+    def __init__(self, width: int, bias: bool = True) -> None:
+        super().__init__(width, 3 * width, bias)
 
 
 def gelu(x: Tensor) -> Tensor:
@@ -34,6 +43,17 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(-2, -3).flatten(-2)  # (B, H, N, d) -> (B, N, H d)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, scale: float | None = None) -> Tensor:
+    """softmax(q k^T scale + bias) v, from (B, H, N, d) to (B, N, H d). The default scale is 1 / sqrt(d)."""
+    fits = q[..., 0].numel() * k.shape[-2] <= _MOST_SCORES
+    if not (q.is_cpu and q.dtype == torch.bfloat16 and fits):
+        return merge_heads(F.scaled_dot_product_attention(q, k, v, bias, scale=scale))
+    # Without AMX, torch's fused kernel is slower in bf16 than in fp32, and plain products take a third of its time.
+    scores, scale = q.contiguous() @ k.contiguous().mT, scale or 1 / math.sqrt(q.shape[-1])
+    scores = scores * scale if bias is None else torch.add(bias, scores, alpha=scale)
+    return merge_heads(scores.softmax(-1) @ v.contiguous())
 
 
 def conv_bn_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, conv_bn_relu, merge_heads, split_heads, upsample
+from tfkit.models.layers import Dense, FeedForward, Qkv, attention, conv_bn_relu, split_heads, upsample
 
 Decoder = Literal["linear", "naive", "pup", "mla", "pup+linear"]
 
@@ -44,11 +44,11 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv, self.proj = Dense(width, 3 * width), Dense(width, width)
+        self.qkv, self.proj = Qkv(width), Dense(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = split_heads(self.qkv(x), 3 * self.heads).chunk(3, 1)
-        return self.proj(merge_heads(F.scaled_dot_product_attention(q, k, v)))
+        return self.proj(attention(q, k, v))
 
 
 class Block(nn.Module):

@@ -30,8 +30,9 @@ def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
 
 
 class Int8Dense(nn.Module):
-    def __init__(self, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, scale: Tensor, bias: Tensor | None, gives: torch.dtype = torch.float32) -> None:
         super().__init__()
+        self.gives = gives
         self.packed = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
         self.scale, self.bias = scale, None if bias is None else bias.detach().float()
         self.zeros = torch.zeros(len(scale), dtype=torch.long)
@@ -44,13 +45,13 @@ class Int8Dense(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1])
+        rows = x.reshape(-1, x.shape[-1]).float()
         step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
         scaled = torch.addcmul(self.offset, rows, step.reciprocal()).numpy()
         with np.errstate(invalid="ignore"):  # a NaN reaches the result through its step
             y = self.multiply(torch.from_numpy(scaled.astype(np.uint8)))  # torch's own cast is not vectorised
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
-        return y.view(*x.shape[:-1], -1)
+        return y.view(*x.shape[:-1], -1).to(self.gives)
 
 
 class Int8Conv(nn.Module):

@@ -3,11 +3,12 @@
 from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from tfkit.errors import ModelError, UsageError
-from tfkit.models.layers import Dense
+from tfkit.models.layers import Dense, Qkv
 from tfkit.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
@@ -43,6 +44,30 @@ def dense_layers(model: nn.Module) -> dict[str, Dense]:
     return {name: module for name, module in model.named_modules() if isinstance(module, Dense)}
 
 
+class Bf16Linear(nn.Module):
+    """Multiplies in bf16, between layers that are in fp32."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight = layer.weight.detach().bfloat16()
+        self.bias = None if layer.bias is None else layer.bias.detach().bfloat16()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x.bfloat16(), self.weight, self.bias).float()
+
+
+def set_int8(model: nn.Module, name: str, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
+    in_bf16 = isinstance(model.get_submodule(name), Qkv) and has_fast_bf16(weight.device)
+    model.set_submodule(name, int8.Int8Dense(weight, scale, bias, torch.bfloat16 if in_bf16 else torch.float32))
+
+
+def finish_int8(model: nn.Module) -> None:
+    """The layers that int8 would harm run in bf16, on a CPU that has it."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, nn.Linear) and has_fast_bf16(layer.weight.device):
+            model.set_submodule(name, Bf16Linear(layer))
+
+
 def convert(model: M, device: torch.device, precision: str) -> M:
     """Move an fp32 model to its device and precision, in place, with BatchNorms folded into their convolutions."""
     for block in list(model.modules()):
@@ -50,5 +75,6 @@ def convert(model: M, device: torch.device, precision: str) -> M:
             block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[arg-type, type-var]
     if precision == "int8" and (allowed := int8.exact_range()):
         for name, layer in dense_layers(model).items():
-            model.set_submodule(name, int8.Int8Dense(*int8.quantize(layer.weight, allowed), layer.bias))
+            set_int8(model, name, *int8.quantize(layer.weight, allowed), layer.bias)
+        finish_int8(model)
     return model.to(device, DTYPES[precision])

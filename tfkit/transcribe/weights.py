@@ -20,7 +20,7 @@ from tfkit.models.speech_decoders import Ctc, DecoderConfig, Tdt
 from tfkit.runtime import catalog, checkpoint, int8
 from tfkit.runtime.atomic import replacing
 from tfkit.runtime.header import read_header, read_metadata, reading
-from tfkit.runtime.precision import DTYPES, dense_layers
+from tfkit.runtime.precision import DTYPES, dense_layers, finish_int8, set_int8
 from tfkit.runtime.threads import Ahead
 from tfkit.transcribe import feed_forward
 
@@ -127,11 +127,11 @@ def _fill_int8(model: SpeechModel, tensors: Iterator[tuple[str, Tensor]]) -> Non
     for name, tensor in tensors:
         layer, _, kind = name.rpartition(".")
         if layer in dense and kind == "weight":
-            packed = int8.Int8Dense(tensor, rest.pop(f"{layer}.scale"), rest.pop(f"{layer}.bias", None))
-            model.set_submodule(layer, packed)
+            set_int8(model, layer, tensor, rest.pop(f"{layer}.scale"), rest.pop(f"{layer}.bias", None))
         else:
             rest[name] = tensor
     model.load_state_dict(rest, assign=True)
+    finish_int8(model)
 
 
 def _cached_tensors(cache: Path) -> Iterator[tuple[str, Tensor]]:
