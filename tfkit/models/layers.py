@@ -22,6 +22,10 @@ class Qkv(Dense):
         super().__init__(width, 3 * width, bias)
 
 
+class Down(Dense):
+    """The second layer of a feed-forward module. Nothing else reads its wide input, which it may overwrite."""
+
+
 def gelu(x: Tensor) -> Tensor:
     return F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
 
@@ -31,7 +35,7 @@ class FeedForward(nn.Module):
         super().__init__()
         self.fc1 = Dense(width, hidden, bias)
         self.act = gelu if activation == "gelu" else nn.SiLU(inplace=True)
-        self.fc2 = Dense(hidden, width, bias)
+        self.fc2 = Down(hidden, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc2(self.act(self.fc1(x)))
@@ -47,8 +51,8 @@ def merge_heads(x: Tensor) -> Tensor:
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, scale: float | None = None) -> Tensor:
     """softmax(q k^T scale + bias) v, from (B, H, N, d) to (B, N, H d). The default scale is 1 / sqrt(d)."""
-    fits = q[..., 0].numel() * k.shape[-2] <= _MOST_SCORES
-    if not (q.is_cpu and q.dtype == torch.bfloat16 and fits):
+    fits = math.prod(q.shape[:-1]) * k.shape[-2] <= _MOST_SCORES
+    if not (q.is_cpu and q.dtype == torch.bfloat16 and fits) or q.requires_grad:
         return merge_heads(F.scaled_dot_product_attention(q, k, v, bias, scale=scale))
     # Without AMX, torch's fused kernel is slower in bf16 than in fp32, and plain products take a third of its time.
     scores, scale = q.contiguous() @ k.contiguous().mT, scale or 1 / math.sqrt(q.shape[-1])

@@ -4,6 +4,7 @@ Each row of a dense layer's input is quantised alone, so a result does not depen
 """
 
 import functools
+import itertools
 import platform
 import time
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from torch.nn import functional as F
 Range = Literal["full", "paired"]
 """Which weights a CPU multiplies exactly. Without VNNI it adds the products of two neighbouring
 inputs in 16 bits, which is exact only while their weights, where of one sign, sum to at most 128."""
+PACK_AFTER = 100
+"""Products. Packing a layer makes each 5% faster, or more if it has few rows, but takes as long as two large ones."""
 
 
 def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
@@ -30,24 +33,36 @@ def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
 
 
 class Int8Dense(nn.Module):
-    def __init__(self, weight: Tensor, scale: Tensor, bias: Tensor | None, gives: torch.dtype = torch.float32) -> None:
+    """Takes its weight as (inputs, outputs). With `overwrites`, an fp32 input is used as scratch space."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        scale: Tensor,
+        bias: Tensor | None,
+        gives: torch.dtype = torch.float32,
+        overwrites: bool = False,
+    ) -> None:
         super().__init__()
-        self.gives = gives
-        self.packed = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
+        self.gives, self.overwrites = gives, overwrites
+        self.integers, self._products = weight.contiguous().to_mkldnn(), itertools.count()
         self.scale, self.bias = scale, None if bias is None else bias.detach().float()
         self.zeros = torch.zeros(len(scale), dtype=torch.long)
-        self.offset = torch.full((weight.shape[1],), 128.5)  # as a scalar it would keep addcmul from vectorising
+        self.offset = torch.full((len(weight),), 128.5)  # as a scalar it would keep addcmul from vectorising
 
     def multiply(self, rows: Tensor) -> Tensor:
         """Rows of bytes in which 128 stands for zero."""
+        if next(self._products) == PACK_AFTER:
+            weight = self.integers.to_dense().T.contiguous()
+            self.integers = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
         return torch.ops.onednn.qlinear_pointwise(
-            rows, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rows, 1.0, 128, self.integers, self.scale, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1]).float()
         step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
-        scaled = torch.addcmul(self.offset, rows, step.reciprocal()).numpy()
+        scaled = torch.addcmul(self.offset, rows, step.reciprocal(), out=rows if self.overwrites else None).numpy()
         with np.errstate(invalid="ignore"):  # a NaN reaches the result through its step
             y = self.multiply(torch.from_numpy(scaled.astype(np.uint8)))  # torch's own cast is not vectorised
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
@@ -93,10 +108,11 @@ def exact_range() -> Range | None:
     }
     for allowed, weight in worst.items():
         try:
-            layer = Int8Dense(weight.to(torch.int8), torch.ones(64), None)
+            layer = Int8Dense(weight.T.to(torch.int8), torch.ones(64), None)
             wanted = 127 * weight.sum(1).float()
-            # One row and many take different kernels.
-            if all((layer.multiply(torch.full((n, 256), 255, dtype=torch.uint8)) == wanted).all() for n in (1, 5, 96)):
+            # One row and many take different kernels, and so may packed weights.
+            sizes = itertools.islice(itertools.cycle((1, 5, 96)), PACK_AFTER + 3)
+            if all((layer.multiply(torch.full((n, 256), 255, dtype=torch.uint8)) == wanted).all() for n in sizes):
                 return allowed
         except (RuntimeError, AttributeError):  # the operators are private, and a build may lack them
             return None

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from tfkit.errors import ModelError, UsageError
-from tfkit.models.layers import Dense, Qkv
+from tfkit.models.layers import Dense, Down, Qkv
 from tfkit.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
@@ -57,8 +57,10 @@ class Bf16Linear(nn.Module):
 
 
 def set_int8(model: nn.Module, name: str, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
-    in_bf16 = isinstance(model.get_submodule(name), Qkv) and has_fast_bf16(weight.device)
-    model.set_submodule(name, int8.Int8Dense(weight, scale, bias, torch.bfloat16 if in_bf16 else torch.float32))
+    """`weight` is (inputs, outputs)."""
+    layer = model.get_submodule(name)
+    gives = torch.bfloat16 if isinstance(layer, Qkv) and has_fast_bf16(weight.device) else torch.float32
+    model.set_submodule(name, int8.Int8Dense(weight, scale, bias, gives, overwrites=isinstance(layer, Down)))
 
 
 def finish_int8(model: nn.Module) -> None:
@@ -75,6 +77,7 @@ def convert(model: M, device: torch.device, precision: str) -> M:
             block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[arg-type, type-var]
     if precision == "int8" and (allowed := int8.exact_range()):
         for name, layer in dense_layers(model).items():
-            set_int8(model, name, *int8.quantize(layer.weight, allowed), layer.bias)
+            integers, scale = int8.quantize(layer.weight, allowed)
+            set_int8(model, name, integers.T, scale, layer.bias)
         finish_int8(model)
     return model.to(device, DTYPES[precision])

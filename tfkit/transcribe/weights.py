@@ -122,7 +122,7 @@ def _checksum(tensor: Tensor) -> int:
 
 
 def _fill_int8(model: SpeechModel, tensors: Iterator[tuple[str, Tensor]]) -> None:
-    """A layer's `.scale` and `.bias` come before its `.weight`, which is packed and let go at once."""
+    """A layer's `.scale` and `.bias` come before its `.weight`, which is copied and let go at once."""
     dense, rest = set(dense_layers(model)), dict[str, Tensor]()
     for name, tensor in tensors:
         layer, _, kind = name.rpartition(".")
@@ -149,7 +149,7 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
     key = f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {allowed}".encode(errors="replace")
     cache = catalog.cache_folder() / f"int8-{hashlib.sha256(key).hexdigest()[:20]}.v{CACHE_VERSION}.safetensors"
     with contextlib.suppress(OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError):
-        with contextlib.closing(Ahead(_cached_tensors(cache), 32)) as cached:  # read while the last is packed
+        with contextlib.closing(Ahead(_cached_tensors(cache), 32)) as cached:  # read while the last is copied
             _fill_int8(model := skeleton(config), cached)
         return model
 
@@ -157,7 +157,8 @@ def _load_int8(path: Path, config: dict[str, Any], allowed: int8.Range) -> Speec
     dense = dense_layers(model)
     for name, tensor in feed_forward.rewritten(_published_tensors(path, model, "pread")):
         if (layer := name.removesuffix(".weight")) in dense:
-            tensors[name], tensors[f"{layer}.scale"] = int8.quantize(tensor, allowed)
+            integers, scale = int8.quantize(tensor, allowed)
+            tensors[name], tensors[f"{layer}.scale"] = integers.T.contiguous(), scale
         else:
             tensors[name] = tensor.float() if tensor.is_floating_point() else tensor
     # With no room for the cache the model still runs, and is prepared again next time.
