@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, Qkv, attention, split_heads
+from tfkit.models.layers import Dense, FeedForward, attention, split_heads
 
 SUBSAMPLING = 8
 _CHUNK = 32 * SUBSAMPLING
@@ -89,19 +89,19 @@ class Subsampling(nn.Module):
 
 
 class RelativeAttention(nn.Module):
-    """Transformer-XL's score: (q_i + u) k_j + (q_i + v) W_R r_(i - j), over sqrt(d)."""
+    """Transformer-XL's score: (q_i + u) k_j + (q_i + v) W_R r_(i - j), over sqrt(d), in the precision of u and v."""
 
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         self.heads, self.width = config.heads, config.width
-        self.qkv = Qkv(self.width, config.bias)
+        self.qkv = Dense(self.width, 3 * self.width, config.bias)
         self.relative = Dense(self.width, self.width, bias=False)
         self.proj = Dense(self.width, self.width, config.bias)
         self.u = nn.Parameter(torch.zeros(self.heads, self.width // self.heads))
         self.v = nn.Parameter(torch.zeros(self.heads, self.width // self.heads))
         self._table: Tensor | None = None
 
-    def relative_keys(self, frames: int, dtype: torch.dtype) -> Tensor:
+    def relative_keys(self, frames: int) -> Tensor:
         """W_R r / sqrt(d) for distances T - 1 down to 1 - T, as (H, d, 2 T - 1), kept between calls."""
         table = self._table
         if table is None or table.shape[2] < 2 * frames - 1:
@@ -110,17 +110,17 @@ class RelativeAttention(nn.Module):
             angles = torch.arange(reach - 1, -reach, -1, device=device)[:, None] * rates
             r = torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(self.u.dtype)
             keys = split_heads(self.relative(r), self.heads).mT / math.sqrt(self.u.shape[1])
-            self._table = table = keys.to(dtype, memory_format=torch.contiguous_format)
+            self._table = table = keys.to(self.u.dtype).contiguous()
         middle = table.shape[2] // 2
         return table[:, :, middle - frames + 1 : middle + frames]
 
     def forward(self, x: Tensor, groups: list[Group]) -> Tensor:
         outputs = []
         for qkv, (count, frames, padding) in zip(unpack(self.qkv(x), groups), groups, strict=True):
-            q, k, v = split_heads(qkv, 3 * self.heads).chunk(3, 1)
-            q_u, q_v = (q + offset[:, None].to(q.dtype) for offset in (self.u, self.v))
-            queries = q_v.transpose(0, 1).flatten(1, 2).contiguous()
-            by_distance = torch.bmm(queries, self.relative_keys(frames, q.dtype))  # (H, B T, 2 T - 1)
+            heads = split_heads(qkv, 3 * self.heads).to(self.u.dtype, memory_format=torch.contiguous_format)
+            q, k, v = heads.chunk(3, 1)
+            queries = (q + self.v[:, None]).transpose(0, 1).flatten(1, 2)
+            by_distance = torch.bmm(queries, self.relative_keys(frames))  # (H, B T, 2 T - 1)
             # Frame i finds frame j at column T - 1 - i + j: each row starts one column earlier.
             span = 2 * frames - 1
             strides = frames * span, count * frames * span, span - 1, 1
@@ -129,8 +129,8 @@ class RelativeAttention(nn.Module):
                 bias = bias.masked_fill(padding[:, None, None], -math.inf)
             elif bias.device.type != "cpu":
                 bias = bias.contiguous()
-            outputs.append(attention(q_u, k, v, bias))
-        return self.proj(pack(outputs))
+            outputs.append(attention(q + self.u[:, None], k, v, bias))
+        return self.proj(pack(outputs).to(x.dtype))
 
 
 class Convolution(nn.Module):
@@ -179,8 +179,8 @@ class Conformer(nn.Module):
 
     def forward(self, batches: list[tuple[Tensor, Tensor | None]]) -> tuple[Tensor, list[Group]]:
         """Features (B, 8 T, mels), each with its windows' lengths or None if unpadded, to rows (R, D)."""
-        subsampled = [self.subsampling(features, lengths) for features, lengths in batches]
-        x, groups = pack([x for x, _ in subsampled]), [group for _, group in subsampled]
+        subsampled = [self.subsampling(x.to(self.subsampling.linear.weight.dtype), lengths) for x, lengths in batches]
+        x, groups = pack([x for x, _ in subsampled]).to(batches[0][0].dtype), [group for _, group in subsampled]
         if self.config.scale_input:
             x = x * math.sqrt(self.config.width)
         for block in self.blocks:

@@ -15,13 +15,6 @@ class Dense(nn.Linear):
     """A Linear that carries enough of the work to be worth running in int8."""
 
 
-class Qkv(Dense):
-    """Queries, keys and values. In an int8 model they may come in bf16, which attention then runs in."""
-
-    def __init__(self, width: int, bias: bool = True) -> None:
-        super().__init__(width, 3 * width, bias)
-
-
 class Down(Dense):
     """The second layer of a feed-forward module. Nothing else reads its wide input, which it may overwrite."""
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, Qkv, attention, merge_heads, split_heads
+from tfkit.models.layers import Dense, FeedForward, attention, merge_heads, split_heads
 
 PATCHES = ((4, 8), (8, 4))
 """Height and width of patch shape i."""
@@ -80,14 +80,14 @@ def attend(q: Tensor, k: Tensor, v: Tensor, positions: Positions, causal: bool =
         k = torch.cat([k, positions.key.expand_as(k)], -1)
         y = F.scaled_dot_product_attention(q, k, F.pad(v, (0, d)), is_causal=causal, scale=scale)
         return merge_heads(y[..., :d])
-    return attention(q, k, v, positions.alpha.to(q.dtype), scale)
+    return attention(q, k, v, positions.alpha, scale)
 
 
 class EncoderBlock(nn.Module):
     def __init__(self, config: PtieConfig) -> None:
         super().__init__()
         self.heads, width = config.heads, config.width
-        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), Qkv(width), Dense(width, width)
+        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), Dense(width, 3 * width), Dense(width, width)
         self.norm2, self.mlp = nn.LayerNorm(width), FeedForward(width, config.hidden, "gelu")
 
     def forward(self, x: Tensor, positions: Positions) -> Tensor:

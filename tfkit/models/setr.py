@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, Qkv, attention, conv_bn_relu, split_heads, upsample
+from tfkit.models.layers import Dense, FeedForward, attention, conv_bn_relu, split_heads, upsample
 
 Decoder = Literal["linear", "naive", "pup", "mla", "pup+linear"]
 
@@ -44,7 +44,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv, self.proj = Qkv(width), Dense(width, width)
+        self.qkv, self.proj = Dense(width, 3 * width), Dense(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = split_heads(self.qkv(x), 3 * self.heads).chunk(3, 1)

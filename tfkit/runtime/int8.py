@@ -18,7 +18,7 @@ from torch.nn import functional as F
 Range = Literal["full", "paired"]
 """Which weights a CPU multiplies exactly. Without VNNI it adds the products of two neighbouring
 inputs in 16 bits, which is exact only while their weights, where of one sign, sum to at most 128."""
-PACK_AFTER = 100
+PACK_AFTER = 8
 """Products. Packing a layer makes each 5% faster, or more if it has few rows, but takes as long as two large ones."""
 
 
@@ -35,16 +35,9 @@ def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
 class Int8Dense(nn.Module):
     """Takes its weight as (inputs, outputs). With `overwrites`, an fp32 input is used as scratch space."""
 
-    def __init__(
-        self,
-        weight: Tensor,
-        scale: Tensor,
-        bias: Tensor | None,
-        gives: torch.dtype = torch.float32,
-        overwrites: bool = False,
-    ) -> None:
+    def __init__(self, weight: Tensor, scale: Tensor, bias: Tensor | None, overwrites: bool = False) -> None:
         super().__init__()
-        self.gives, self.overwrites = gives, overwrites
+        self.overwrites = overwrites
         self.integers, self._products = weight.contiguous().to_mkldnn(), itertools.count()
         self.scale, self.bias = scale, None if bias is None else bias.detach().float()
         self.zeros = torch.zeros(len(scale), dtype=torch.long)
@@ -66,7 +59,7 @@ class Int8Dense(nn.Module):
         with np.errstate(invalid="ignore"):  # a NaN reaches the result through its step
             y = self.multiply(torch.from_numpy(scaled.astype(np.uint8)))  # torch's own cast is not vectorised
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
-        return y.view(*x.shape[:-1], -1).to(self.gives)
+        return y.view(*x.shape[:-1], -1)
 
 
 class Int8Conv(nn.Module):

@@ -4,11 +4,10 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from tfkit.errors import ModelError, UsageError
-from tfkit.models.layers import Dense, Down, Qkv
+from tfkit.models.layers import Dense, Down
 from tfkit.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
@@ -44,30 +43,10 @@ def dense_layers(model: nn.Module) -> dict[str, Dense]:
     return {name: module for name, module in model.named_modules() if isinstance(module, Dense)}
 
 
-class Bf16Linear(nn.Module):
-    """Multiplies in bf16, between layers that are in fp32."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.weight = layer.weight.detach().bfloat16()
-        self.bias = None if layer.bias is None else layer.bias.detach().bfloat16()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x.bfloat16(), self.weight, self.bias).float()
-
-
 def set_int8(model: nn.Module, name: str, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
     """`weight` is (inputs, outputs)."""
-    layer = model.get_submodule(name)
-    gives = torch.bfloat16 if isinstance(layer, Qkv) and has_fast_bf16(weight.device) else torch.float32
-    model.set_submodule(name, int8.Int8Dense(weight, scale, bias, gives, overwrites=isinstance(layer, Down)))
-
-
-def finish_int8(model: nn.Module) -> None:
-    """The layers that int8 would harm run in bf16, on a CPU that has it."""
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, nn.Linear) and has_fast_bf16(layer.weight.device):
-            model.set_submodule(name, Bf16Linear(layer))
+    overwrites = isinstance(model.get_submodule(name), Down)
+    model.set_submodule(name, int8.Int8Dense(weight, scale, bias, overwrites))
 
 
 def convert(model: M, device: torch.device, precision: str) -> M:
@@ -79,5 +58,4 @@ def convert(model: M, device: torch.device, precision: str) -> M:
         for name, layer in dense_layers(model).items():
             integers, scale = int8.quantize(layer.weight, allowed)
             set_int8(model, name, integers.T, scale, layer.bias)
-        finish_int8(model)
     return model.to(device, DTYPES[precision])

@@ -20,7 +20,7 @@ from tfkit.models.speech_decoders import Ctc, DecoderConfig, Tdt
 from tfkit.runtime import catalog, checkpoint, int8
 from tfkit.runtime.atomic import replacing
 from tfkit.runtime.header import read_header, read_metadata, reading
-from tfkit.runtime.precision import DTYPES, dense_layers, finish_int8, set_int8
+from tfkit.runtime.precision import DTYPES, dense_layers, has_fast_bf16, set_int8
 from tfkit.runtime.threads import Ahead
 from tfkit.transcribe import feed_forward
 
@@ -131,7 +131,9 @@ def _fill_int8(model: SpeechModel, tensors: Iterator[tuple[str, Tensor]]) -> Non
         else:
             rest[name] = tensor
     model.load_state_dict(rest, assign=True)
-    finish_int8(model)
+    if has_fast_bf16(torch.device("cpu")):  # for the products that int8 would harm
+        for part in (model.encoder.subsampling, *(block.mhsa for block in model.encoder.blocks)):
+            part.bfloat16()  # type: ignore[union-attr]
 
 
 def _cached_tensors(cache: Path) -> Iterator[tuple[str, Tensor]]:
