@@ -19,6 +19,10 @@ class Down(Dense):
     """The second layer of a feed-forward module. Nothing else reads its wide input, which it may overwrite."""
 
 
+class Stepwise(nn.Linear):
+    """A Linear that sees a few rows at each step of decoding."""
+
+
 def gelu(x: Tensor) -> Tensor:
     return F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
 
@@ -44,10 +48,10 @@ def merge_heads(x: Tensor) -> Tensor:
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None, scale: float | None = None) -> Tensor:
     """softmax(q k^T scale + bias) v, from (B, H, N, d) to (B, N, H d). The default scale is 1 / sqrt(d)."""
-    fits = math.prod(q.shape[:-1]) * k.shape[-2] <= _MOST_SCORES
-    if not (q.is_cpu and q.dtype == torch.bfloat16 and fits) or q.requires_grad:
+    # On a CPU, plain products take under half the time of torch's fused kernel for one query, or in bf16 without AMX.
+    is_plain = q.is_cpu and (q.shape[-2] == 1 or q.dtype == torch.bfloat16) and not q.requires_grad
+    if not is_plain or math.prod(q.shape[:-1]) * k.shape[-2] > _MOST_SCORES:
         return merge_heads(F.scaled_dot_product_attention(q, k, v, bias, scale=scale))
-    # Without AMX, torch's fused kernel is slower in bf16 than in fp32, and plain products take a third of its time.
     scores, scale = q.contiguous() @ k.contiguous().mT, scale or 1 / math.sqrt(q.shape[-1])
     scores = scores * scale if bias is None else torch.add(bias, scores, alpha=scale)
     return merge_heads(scores.softmax(-1) @ v.contiguous())

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfkit.models.layers import Dense, FeedForward, attention, merge_heads, split_heads
+from tfkit.models.layers import Dense, FeedForward, Stepwise, attention, merge_heads, split_heads
 
 PATCHES = ((4, 8), (8, 4))
 """Height and width of patch shape i."""
@@ -55,6 +55,12 @@ class Positions:
     @functools.cached_property
     def alpha(self) -> Tensor:
         return (self.query @ self.key.mT / math.sqrt(2 * self.key.shape[-1]))[None]
+
+    def step(self, t: int, keys: int | None = None) -> "Positions":
+        """For query t alone, and the first so many keys."""
+        row = Positions(self.query[:, t : t + 1], self.key[:, :keys])
+        row.alpha = self.alpha[:, :, t : t + 1, :keys]
+        return row
 
 
 class UntiedPositions(nn.Module):
@@ -100,11 +106,11 @@ class DecoderBlock(nn.Module):
     def __init__(self, config: PtieConfig) -> None:
         super().__init__()
         self.heads, width = config.heads, config.width
-        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.norm2, self.cross_q = nn.LayerNorm(width), nn.Linear(width, width)
-        self.cross_kv, self.cross_proj = Dense(width, 2 * width), nn.Linear(width, width)
+        self.norm1, self.qkv, self.proj = nn.LayerNorm(width), Stepwise(width, 3 * width), Stepwise(width, width)
+        self.norm2, self.cross_q = nn.LayerNorm(width), Stepwise(width, width)
+        self.cross_kv, self.cross_proj = Dense(width, 2 * width), Stepwise(width, width)
         self.norm3 = nn.LayerNorm(width)
-        self.mlp = nn.Sequential(nn.Linear(width, config.hidden), nn.GELU(), nn.Linear(config.hidden, width))
+        self.mlp = nn.Sequential(Stepwise(width, config.hidden), nn.GELU(), Stepwise(config.hidden, width))
 
     def forward(
         self, x: Tensor, memories: list[Tensor], own: Positions, cross: list[Positions], past: Tensor | None = None
@@ -118,17 +124,15 @@ class DecoderBlock(nn.Module):
             kv = torch.cat([past, kv], 2)
         k, v = kv.chunk(2, 1)
         x = x + self.proj(attend(q, k, v, own, causal=past is None))
-        queries = split_heads(self.cross_q(self.norm2(x)), self.heads).split([len(memory) for memory in memories])
-        seen = [
-            attend(q, memory[:, : self.heads], memory[:, self.heads :], positions)
-            for q, memory, positions in zip(queries, memories, cross, strict=True)
-        ]
+        queries = split_heads(self.cross_q(self.norm2(x)), self.heads).split(_counts(memories))
+        pairs = (memory.unflatten(2, (self.heads, -1)).unbind() for memory in memories)
+        seen = [attend(q, k, v, positions) for q, (k, v), positions in zip(queries, pairs, cross, strict=True)]
         x = x + self.cross_proj(torch.cat(seen))
         return x + self.mlp(self.norm3(x)), kv
 
 
 class Memory(NamedTuple):
-    """Crops of one width at some stage, a crop a row, and the positions P_i (N, D) of their patches."""
+    """Crops of one width at some stage, as (..., B, _, _), and the positions P_i (N, D) of their patches."""
 
     patches: Tensor
     positions: Tensor
@@ -234,16 +238,17 @@ class Ptie(nn.Module):
         return Memory(self.encoder_norm(x), table)
 
     def remember(self, encoded: Memory) -> Memory:
-        """The decoder's keys and values (B, layers, 2 H, N, d), laid out for being read at every step."""
+        """The decoder's keys and values (layers, 2, B, H N, d), laid out for being read at every step."""
         each = [block.cross_kv(encoded.patches) for block in self.decoder]  # type: ignore[operator]
-        return Memory(torch.stack([split_heads(kv, 2 * self.config.heads) for kv in each], 1), encoded.positions)
+        halves = [split_heads(half, self.config.heads) for kv in each for half in kv.chunk(2, -1)]
+        return Memory(torch.stack(halves).flatten(2, 3).unflatten(0, (-1, 2)), encoded.positions)
 
     def decode(self, memory: Memory, j: int, tokens: Tensor) -> Tensor:
         """Scores (B, L, tokens) for the character after each of `tokens`."""
         chars = self.char_positions[j, : tokens.shape[1]]
         own, cross = self.alpha_dec(chars, chars), self.alpha_cross(chars, memory.positions)
         x = F.embedding(tokens, self.char_embed[j])
-        for block, kv in zip(self.decoder, memory.patches.unbind(1), strict=True):
+        for block, kv in zip(self.decoder, memory.patches, strict=True):
             x, _ = block(x, [kv], own, [cross])
         return self.head(self.decoder_norm(x))
 
@@ -260,13 +265,13 @@ class Ptie(nn.Module):
         words, scores = torch.zeros_like(rivals), torch.ones_like(bars)
         rows = torch.arange(len(words), device=words.device)
         token, going = words[:, 0], torch.ones_like(rows, dtype=torch.bool)
-        pasts = list(torch.cat([kv[..., :0, :] for kv in remembered]).unbind(1))
+        heads = self.config.heads
+        pasts = [chars.new_empty(len(words), 2 * heads, 0, self.config.width // heads)] * len(self.decoder)
         for t in range(words.shape[1]):
             x = F.embedding(token[:, None], self.char_embed[j])
-            own_t = Positions(own.query[:, t : t + 1], own.key[:, : t + 1])
-            cross_t = [Positions(each.query[:, t : t + 1], each.key) for each in cross]
+            own_t, cross_t = own.step(t, t + 1), [each.step(t) for each in cross]
             for n, block in enumerate(self.decoder):
-                x, pasts[n] = block(x, [kv[:, n] for kv in remembered], own_t, cross_t, pasts[n])
+                x, pasts[n] = block(x, [kv[n] for kv in remembered], own_t, cross_t, pasts[n])
             p = self.head(self.decoder_norm(x[:, 0])).float().softmax(-1)
             best, token = (p if banned is None else p.masked_fill(banned, -1)).max(-1)
             words[rows, t] = token * going
@@ -278,7 +283,7 @@ class Ptie(nn.Module):
             if not (left := int(going.sum())):
                 break
             if left <= 0.6 * len(rows):  # copying the caches pays only once many rows have ended
-                kept = going.split([len(kv) for kv in remembered])
+                kept = going.split(_counts(remembered))
                 remembered = [_only(kv, flags) for kv, flags in zip(remembered, kept, strict=True) if flags.any()]
                 cross = [each for each, flags in zip(cross, kept, strict=True) if flags.any()]
                 rows, token, pasts, going = rows[going], token[going], [past[going] for past in pasts], going[going]
@@ -322,12 +327,16 @@ class Ptie(nn.Module):
 
 
 def _kept(memories: list[Memory], kept: Tensor) -> list[Memory]:
-    each = zip(memories, kept.split([len(memory.patches) for memory in memories]), strict=True)
+    each = zip(memories, kept.split(_counts([memory.patches for memory in memories])), strict=True)
     return [Memory(_only(memory.patches, flags), memory.positions) for memory, flags in each if flags.any()]
 
 
-def _only(rows: Tensor, kept: Tensor) -> Tensor:
-    return rows if kept.all() else rows[kept]
+def _counts(groups: list[Tensor]) -> list[int]:
+    return [crops.shape[-3] for crops in groups]
+
+
+def _only(crops: Tensor, kept: Tensor) -> Tensor:
+    return crops if kept.all() else crops.index_select(-3, kept.nonzero()[:, 0])
 
 
 def reverse(words: Tensor) -> Tensor:

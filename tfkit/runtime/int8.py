@@ -54,10 +54,12 @@ class Int8Dense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1]).float()
-        step = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).div_(127).add_(1e-20)
-        scaled = torch.addcmul(self.offset, rows, step.reciprocal(), out=rows if self.overwrites else None).numpy()
+        # numpy starts small operations sooner than torch, and its cast is vectorised.
         with np.errstate(invalid="ignore"):  # a NaN reaches the result through its step
-            y = self.multiply(torch.from_numpy(scaled.astype(np.uint8)))  # torch's own cast is not vectorised
+            steps = np.maximum(rows.amax(1).numpy(), -rows.amin(1).numpy())[:, None] / 127 + 1e-20
+            step, inverse = torch.from_numpy(steps), torch.from_numpy(1 / steps)
+            scaled = torch.addcmul(self.offset, rows, inverse, out=rows if self.overwrites else None)
+            y = self.multiply(torch.from_numpy(scaled.numpy().astype(np.uint8)))
         y = y.mul_(step) if self.bias is None else torch.addcmul(self.bias, y, step, out=y)
         return y.view(*x.shape[:-1], -1)
 

@@ -4,10 +4,11 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from tfkit.errors import ModelError, UsageError
-from tfkit.models.layers import Dense, Down
+from tfkit.models.layers import Dense, Down, Stepwise
 from tfkit.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
@@ -43,6 +44,23 @@ def dense_layers(model: nn.Module) -> dict[str, Dense]:
     return {name: module for name, module in model.named_modules() if isinstance(module, Dense)}
 
 
+class PackedLinear(nn.Module):
+    """For a layer that int8 would harm. A plain Linear spends most of a small product rearranging its weights."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.dtype = torch.bfloat16 if has_fast_bf16(layer.weight.device) else torch.float32
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(self.dtype), 32)
+        self.offset = layer.bias.detach().to(self.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2).to(self.dtype)
+        if (count := len(rows)) > 8:  # each count of rows gets a kernel, which stays in memory
+            rows = F.pad(rows, (0, 0, 0, -count % 8))
+        y = torch.ops.mkldnn._linear_pointwise(rows, self.packed, self.offset, "none", [], "")
+        return y[:count].float().view(*x.shape[:-1], -1)
+
+
 def set_int8(model: nn.Module, name: str, weight: Tensor, scale: Tensor, bias: Tensor | None) -> None:
     """`weight` is (inputs, outputs)."""
     overwrites = isinstance(model.get_submodule(name), Down)
@@ -58,4 +76,7 @@ def convert(model: M, device: torch.device, precision: str) -> M:
         for name, layer in dense_layers(model).items():
             integers, scale = int8.quantize(layer.weight, allowed)
             set_int8(model, name, integers.T, scale, layer.bias)
+        for name, module in list(model.named_modules()):
+            if isinstance(module, Stepwise):
+                model.set_submodule(name, PackedLinear(module))
     return model.to(device, DTYPES[precision])
