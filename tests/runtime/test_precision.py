@@ -5,7 +5,7 @@ from PIL import Image
 
 from tests.helpers import SIGN
 from tfkit import ModelError, UsageError
-from tfkit.models.layers import FeedForward
+from tfkit.models.layers import FeedForward, Stepwise, attention, merge_heads
 from tfkit.read_text.int8_finder import Int8Finder
 from tfkit.read_text.weights import load_finder
 from tfkit.runtime import catalog, int8, precision
@@ -70,8 +70,9 @@ def test_int8_products_are_exact_on_saturating_input(rows):
     torch.manual_seed(0)
     weight, _ = int8.quantize(torch.randn(96, 384).sign() * torch.rand(96, 384), int8.exact_range())
     x = torch.randint(250, 256, (rows, 384), dtype=torch.uint8)
-    product = int8.Int8Dense(weight, torch.ones(96), None).multiply(x)
-    assert torch.equal(product, ((x.double() - 128) @ weight.double().T).float())
+    layer, wanted = int8.Int8Dense(weight.T, torch.ones(96), None), ((x.double() - 128) @ weight.double().T).float()
+    for _ in range(int8.PACK_AFTER + 2):  # before the weights are packed, and after
+        assert torch.equal(layer.multiply(x), wanted)
 
 
 @needs_int8
@@ -82,6 +83,29 @@ def test_int8_is_close_and_ignores_neighbouring_rows():
     wanted, got = layer(x), convert(layer, CPU, "int8")(x)
     assert ((got - wanted).norm(dim=1) / wanted.norm(dim=1)).max() < 0.04
     torch.testing.assert_close(layer(x[3:4]), got[3:4])
+
+
+@needs_int8
+@pytest.mark.parametrize("bf16", [False, True][: 1 + precision.has_fast_bf16(CPU)])
+@pytest.mark.parametrize("rows", [1, 8, 13])
+@torch.inference_mode()
+def test_a_decoders_packed_layers_are_close(monkeypatch, bf16, rows):
+    monkeypatch.setattr(precision, "has_fast_bf16", lambda _: bf16)
+    torch.manual_seed(0)
+    layers, x = torch.nn.Sequential(Stepwise(64, 48)), torch.randn(rows, 1, 64)
+    wanted, got = layers(x), convert(layers, CPU, "int8")(x)
+    assert isinstance(layers[0], precision.PackedLinear)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0.03 if bf16 else 1e-5)
+
+
+@pytest.mark.parametrize(("queries", "dtype", "error"), [(1, torch.float32, 1e-5), (9, torch.bfloat16, 0.05)])
+def test_attention_by_plain_products_is_torchs(queries, dtype, error):
+    torch.manual_seed(0)
+    q, k, v, bias = torch.randn(2, 3, queries, 16), *torch.randn(2, 2, 3, 11, 16), torch.randn(1, 3, queries, 11)
+    bias[..., -2:] = -torch.inf
+    wanted = merge_heads(torch.nn.functional.scaled_dot_product_attention(q, k, v, bias))
+    got = attention(*(tensor.to(dtype) for tensor in (q, k, v, bias)))
+    torch.testing.assert_close(got.float(), wanted, rtol=0, atol=error)
 
 
 @needs_int8

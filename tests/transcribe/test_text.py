@@ -87,7 +87,7 @@ def test_subtitles_parse_and_text_stays_text():
     cues = formats.cues(transcript(Heard(said("<i>a</i> & b --> c.") + said("Next.", 3600), 3700)))
     captions = webvtt.from_string(formats.vtt(cues))
     assert [(c.start, c.text) for c in captions] == [
-        ("00:00:00.000", "&lt;i&gt;a&lt;/i&gt; &amp; b --&gt; c."),
+        ("00:00:00.000", "<i>a</i> & b --> c."),
         ("01:00:00.000", "Next."),
     ]
     for text in (formats.srt(cues), formats.vtt(cues)):

@@ -21,7 +21,7 @@ TALL = 1
 """The shape that suits most words, and so is tried first."""
 DIRECTIONS = (0, 1)
 """Left to right, right to left."""
-CPU_PATCHES = 512
+CPU_PATCHES = 1024
 
 
 @dataclass(frozen=True)
