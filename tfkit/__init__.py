@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfkit.errors import InputError, ModelError, TfkitError, UsageError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from tfkit.read_text.reader import TextReader

@@ -13,7 +13,9 @@ from PIL import Image, ImageDraw, ImageFont
 import tfkit
 from tests.helpers import ROOT, page, saved
 from tfkit.read_text import addresses, formats, marks
+from tfkit.read_text.candidates import Candidate, plausible
 from tfkit.read_text.overlay import overlay
+from tfkit.read_text.recognition import Reading
 from tfkit.read_text.result import Document, Line, Page, Word
 from tfkit.read_text.searchable import searchable_pdf
 
@@ -213,3 +215,11 @@ def test_a_pdf_keeps_its_pages_and_gains_only_what_it_lacked(reader, rotation):
     before, after = (pdfium.PdfDocument(data)[0].render().to_numpy().copy() for data in (original.getvalue(), pdf))
     np.testing.assert_array_equal(before, after)
     assert searchable_pdf(document, pdf) == pdf
+
+
+@pytest.mark.parametrize(("text", "confidence", "is_kept"), [(":", 0.6, False), ("&", 0.95, True), ("a", 0.6, True)])
+def test_unsure_punctuation_alone_in_a_photo_is_dropped(text, confidence, is_kept):
+    blank = np.zeros((8, 8), np.uint8)
+    readings = [(0, "STOP", 0.99), (0, "!", 0.6), (1, text, confidence)]
+    found = [Candidate(0, blank, 0.9, blank, blank, line, reading=Reading(*reading)) for line, *reading in readings]
+    assert [c.reading.text for c in plausible(found)] == ["STOP", "!", text][: 2 + is_kept]

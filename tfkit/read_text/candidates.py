@@ -98,6 +98,9 @@ def plausible(candidates: list[Candidate]) -> list[Candidate]:
     passes = [bool(c.reading.confidence >= np.interp(c.score, *PLAUSIBLE)) for c in candidates]
     least = PLAUSIBLE_IN_PRINT if sum(passes) >= PRINT_FROM else math.inf
     kept = [c for c, passed in zip(candidates, passes, strict=True) if passed or c.reading.confidence >= least]
+    if least == math.inf:  # in a photo, unsure punctuation on a line of its own is a speck
+        lines = {c.line for c in kept if c.merit == 0 or c.merit > 0.9 or any(map(str.isalnum, c.reading.text))}
+        kept = [c for c in kept if c.line in lines]
     if any(c.merit >= DOUBTFUL and sum(map(str.isalnum, c.reading.text)) > 1 for c in kept):
         return kept
     # With no word to keep it company, a ring or a dot is more often an eye than a letter.
