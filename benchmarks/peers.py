@@ -27,11 +27,13 @@ def onnx_asr(model, *wavs):
 
 
 def faster_whisper(model, *wavs):
+    import soundfile
     from faster_whisper import WhisperModel
 
     whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=os.cpu_count())
     for path in wavs:
-        emit("".join(segment.text for segment in whisper.transcribe(path, "en", beam_size=1)[0]))
+        segments, _ = whisper.transcribe(soundfile.read(path, dtype="float32")[0], "en", beam_size=1)
+        emit("".join(segment.text for segment in segments))
 
 
 def transformers_parakeet(*wavs):
