@@ -76,6 +76,16 @@ def test_int8_products_are_exact_on_saturating_input(rows):
 
 
 @needs_int8
+@pytest.mark.parametrize(("rows", "is_packed"), [(4, True), (100, False)])
+def test_a_large_layer_is_copied_again_only_for_few_rows(rows, is_packed):
+    layer = int8.Int8Dense(torch.ones(1024, 1024, dtype=torch.int8), torch.ones(1024), None)
+    first = layer.integers
+    for _ in range(int8.PACK_AFTER + 1):
+        layer(torch.ones(rows, 1024))
+    assert (layer.integers is not first) == is_packed
+
+
+@needs_int8
 @torch.inference_mode()
 def test_int8_is_close_and_ignores_neighbouring_rows():
     torch.manual_seed(0)

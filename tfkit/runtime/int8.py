@@ -19,7 +19,9 @@ Range = Literal["full", "paired"]
 """Which weights a CPU multiplies exactly. Without VNNI it adds the products of two neighbouring
 inputs in 16 bits, which is exact only while their weights, where of one sign, sum to at most 128."""
 PACK_AFTER = 8
-"""Products. Packing a layer makes each 5% faster, or more if it has few rows, but takes as long as two large ones."""
+"""Products. Packing a layer's weights makes each 5% faster, or more if it has few rows."""
+FEW_ROWS, SMALL = 16, 1 << 20
+"""Large layers are packed only for few rows. A whole Conformer would take seconds, and be in memory twice meanwhile."""
 
 
 def quantize(weight: Tensor, allowed: Range) -> tuple[Tensor, Tensor]:
@@ -45,7 +47,7 @@ class Int8Dense(nn.Module):
 
     def multiply(self, rows: Tensor) -> Tensor:
         """Rows of bytes in which 128 stands for zero."""
-        if next(self._products) == PACK_AFTER:
+        if (len(rows) < FEW_ROWS or self.integers.numel() < SMALL) and next(self._products) == PACK_AFTER:
             weight = self.integers.to_dense().T.contiguous()
             self.integers = torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
         return torch.ops.onednn.qlinear_pointwise(
