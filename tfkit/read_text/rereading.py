@@ -28,13 +28,8 @@ def _read(recognizer: Recognizer, groups: list[list[Candidate]]) -> list[list[Ca
 
 def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -> list[Candidate]:
     (candidates,) = _read(recognizer, [candidates])
-    if are_crops:
-        candidates = _parted(
-            recognizer, candidates, [_parts(c, 0) if " " in c.reading.text else [] for c in candidates]
-        )
-    else:
-        candidates = mended(candidates)
-        candidates = list(told_from_rules(_parted(recognizer, candidates, [_parts(c, _margin(c)) for c in candidates])))
+    if not are_crops:
+        candidates = list(told_from_rules(_parted(recognizer, mended(candidates), are_crops)))
     upright = set() if are_crops else _upright_lines(candidates)
     turned = [[c.turned(n) for n in _other_turns(c, are_crops) if (c.page, c.line) not in upright] for c in candidates]
     glances = iter(recognizer.read([other.crop for others in turned for other in others], GLANCE))
@@ -42,8 +37,8 @@ def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -
         recognizer, [[other for other in others if next(glances).confidence > PROMISING] for others in turned]
     )
     candidates = [_best_turn(first, others) for first, others in zip(candidates, turned, strict=True)]
-    if are_crops:
-        return candidates
+    if are_crops:  # only now, since words turned one by one would stay in reverse order
+        return _parted(recognizer, candidates, are_crops)
     # Some words read well either way up, so where many had to be turned, the page is upside down.
     counts = collections.Counter(c.page for c in candidates)
     turns = collections.Counter(c.page for c in candidates if c.is_turned)
@@ -53,22 +48,16 @@ def read(recognizer: Recognizer, candidates: list[Candidate], are_crops: bool) -
     return [other[0] if other and other[0].merit > first.merit - 0.3 else first for first, other in pairs]
 
 
-def _parted(recognizer: Recognizer, wholes: list[Candidate], parts: list[list[Candidate]]) -> list[Candidate]:
-    pairs = zip(wholes, _read(recognizer, parts), strict=True)
+def _parted(recognizer: Recognizer, wholes: list[Candidate], are_crops: bool) -> list[Candidate]:
+    pairs = zip(wholes, _read(recognizer, [_parts(whole, are_crops) for whole in wholes]), strict=True)
     return [word for whole, each in pairs for word in (each if _suit(each, whole) else [whole])]
 
 
-def _margin(found: Candidate) -> float:
-    """How many columns of a found word's crop lie past each end of its strip."""
-    (h, w), (length, height, _) = found.crop.shape, geometry.measure(found.strip)
-    return max(0.0, (w - float(length) * h / (1.25 * float(height))) / 2)
-
-
-def _parts(whole: Candidate, margin: float) -> list[Candidate]:
+def _parts(whole: Candidate, is_crop: bool) -> list[Candidate]:
     """What may be several words, cut at its wide gaps."""
     (h, w), (text, confidence) = whole.crop.shape, whole.reading
     is_single = confidence >= DOUBTFUL or w < 4 * h or addresses.is_one(text)
-    if w < 1.3 * h or UNREADABLE in text:
+    if w < 1.3 * h or UNREADABLE in text or (is_crop and " " not in text):
         return []
     spaces, clear = text.count(" "), geometry.clear_gaps(whole.crop)
     if w >= 2 * h and (spaces or not is_single):
@@ -84,6 +73,8 @@ def _parts(whole: Candidate, margin: float) -> list[Candidate]:
         wide = []
     if not wide:
         return []
+    length, height, _ = geometry.measure(whole.strip)
+    margin = 0 if is_crop else max(0.0, (w - float(length) * h / (1.25 * float(height))) / 2)
     fine, parts = np.stack([geometry.resample(edge, 257) for edge in whole.strip]), []
     for (before, start), (end, after) in itertools.pairwise([(-w, 0), *sorted(wide), (w, 2 * w)]):
         shares = ((np.linspace(start, end, geometry.POINTS) - margin) / max(1, w - 2 * margin)).clip(0, 1)
